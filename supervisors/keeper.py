@@ -1,0 +1,180 @@
+"""The parent of one process tree. It ends the tree when its owner asks, exits or is killed.
+
+Run as `python -I -S keeper.py LIFELINE_FD [LOCK_FD...]`, so it imports little. Orders arrive on
+the lifeline as length-prefixed marshal data and reports go back as lines. The end of the lifeline
+is the order to stop. The locks stay open, and so held, until the last descendant is gone.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import marshal
+import os
+import select
+import signal
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection, Iterator
+    from typing import Any
+
+PR_SET_CHILD_SUBREAPER = 36
+POLL = 0.002
+
+
+def set_subreaper(on: bool) -> None:
+    """Have orphaned descendants become our children, not init's. Only Linux can."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, int(on), 0, 0, 0)
+
+
+def children(pid: int) -> list[int]:
+    """Empty for a process that has just gone, and where there is no /proc."""
+    found: list[int] = []
+    try:
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with open(f"/proc/{pid}/task/{thread}/children", "rb") as listing:
+                found += map(int, listing.read().split())
+    except OSError:
+        pass
+    return found
+
+
+def send_signal(target: int, signum: int) -> bool:
+    try:
+        os.kill(target, signum)
+    except OSError:
+        return False
+    return True
+
+
+def reaping(group: int, grace: float, spare: Collection[int] = ()) -> Iterator[float]:
+    """TERM, and after `grace` KILL, every descendant outside the trees of `spare`.
+
+    Yields how long to sleep between rounds, and ends when none is left.
+    """
+    deadline = time.monotonic() + grace
+    warned: set[int] = set()
+    while True:
+        own = [pid for pid in children(os.getpid()) if pid not in spare]
+        targets = list(own)
+        for pid in targets:  # grows as it goes
+            targets += children(pid)
+        if sys.platform != "linux" and send_signal(-group, 0):
+            targets.append(-group)
+        if not targets:
+            return
+        if time.monotonic() >= deadline:
+            for target in targets:
+                send_signal(target, signal.SIGKILL)
+        # After the first round only new orphans: other newcomers are somebody's clean-up.
+        for target in set(own if warned else targets) - warned:
+            send_signal(target, signal.SIGTERM)
+            send_signal(target, signal.SIGCONT)
+            warned.add(target)
+        yield POLL
+        for pid in own:
+            try:
+                os.waitpid(pid, os.WNOHANG)
+            except ChildProcessError:
+                pass
+
+
+class Keeper:
+    def __init__(self, lifeline: int) -> None:
+        self.lifeline = lifeline
+        self.running: set[int] = set()
+        self.leader = 0
+
+    def receive(self) -> Any:
+        """The next order, or None at the end of the lifeline."""
+        try:
+            return marshal.loads(self.read(int.from_bytes(self.read(4), "big")))
+        except (EOFError, OSError):
+            return None
+
+    def read(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            if not (chunk := os.read(self.lifeline, size - len(data))):
+                raise EOFError
+            data += chunk
+        return data
+
+    def report(self, word: str, number: int | None) -> None:
+        try:
+            os.write(self.lifeline, f"{word} {number}\n".encode())
+        except OSError:  # The owner is dead, which changes nothing for us.
+            pass
+
+    def spawn(self, argv: list[str], env: dict[str, str]) -> int:
+        ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
+        pid = os.posix_spawn(argv[0], argv, env, setsid=True, setsigdef=ignored_by_python)
+        self.running.add(pid)
+        return pid
+
+    def collect(self) -> None:
+        try:
+            while (exited := os.waitpid(-1, os.WNOHANG))[0]:
+                self.running.discard(exited[0])
+                if exited[0] == self.leader:
+                    self.report("exited", os.waitstatus_to_exitcode(exited[1]))
+        except ChildProcessError:
+            pass
+
+    def say_farewell(self, argv: list[str], timeout: float, env: dict[str, str]) -> None:
+        try:
+            pid = self.spawn(argv, env)
+        except OSError:
+            return
+        deadline = time.monotonic() + timeout
+        while pid in self.running and time.monotonic() < deadline:
+            time.sleep(POLL)
+            self.collect()
+
+    def run(self) -> None:
+        signals, wakeup = os.pipe()
+        os.set_blocking(wakeup, False)
+        signal.set_wakeup_fd(wakeup)
+        for signum in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(signum, lambda *_: None)
+        if not (order := self.receive()):
+            return
+        argv, cwd, env, grace, linger, farewell = order
+        try:
+            os.chdir(cwd)
+            self.leader = self.spawn(argv, env)
+        except OSError as error:
+            self.report("failed", error.errno)
+            return
+        self.report("started", self.leader)
+        null = os.open(os.devnull, os.O_RDWR)
+        for fd in (0, 1, 2):  # or the owner would never see the end of these pipes
+            os.dup2(null, fd)
+
+        while self.running or linger:
+            ready = select.select([self.lifeline, signals], [], [])[0]
+            if self.lifeline in ready:
+                if not (order := self.receive()):
+                    break
+                farewell = order
+            elif set(os.read(signals, 4096)) != {signal.SIGCHLD}:
+                break
+            self.collect()
+        if farewell:
+            self.say_farewell(farewell[0], farewell[1], env)
+        for pause in reaping(self.leader, grace):
+            time.sleep(pause)
+            self.collect()
+
+
+if __name__ == "__main__":
+    inherited = [int(fd) for fd in sys.argv[1:]]
+    for fd in inherited:
+        os.set_inheritable(fd, False)
+    set_subreaper(True)
+    # `select` cannot watch a high descriptor, and a busy owner may have passed one.
+    Keeper(os.dup(inherited[0])).run()
+    os._exit(0)
