@@ -1,0 +1,99 @@
+"""What every delegated CLI has in common: its environment, its depth, its version, its stderr."""
+
+import functools
+import os
+import re
+from collections import deque
+
+import trio
+
+from mcp_agents import jsonl, log
+from supervisors import OutputTooLarge, run_process_tree
+
+DEPTH_VARIABLE = "MCP_AGENTS_DEPTH"
+VERSION_TIMEOUT = 3
+
+# These tie a process to the session of the agent that called us.
+_SESSION_VARIABLES = re.compile(
+    r"CLAUDECODE|CLAUDE_(PROJECT_DIR|PID|EFFORT|ENV_FILE)"
+    r"|CLAUDE_CODE_(SESSION_\w+|CHILD_SESSION|ENTRYPOINT|EXECPATH|SSE_PORT|MESSAGING_\w+)"
+    r"|CODEX_(THREAD_ID|SESSION_ID|CI|SANDBOX\w*|INTERNAL_ORIGINATOR_OVERRIDE)"
+)
+_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+@functools.cache
+def keepers_above() -> int:
+    """How many bridges' keepers this process runs under. No environment filter hides those."""
+    import psutil
+
+    def is_keeper(process: psutil.Process) -> bool:
+        try:
+            return any(word.endswith("supervisors/keeper.py") for word in process.cmdline()[3:4])
+        except psutil.Error:
+            return False
+
+    return sum(map(is_keeper, psutil.Process().parents()))
+
+
+def depth() -> int:
+    """How many delegated agents are above us. The variable crosses a sandbox's PID namespace."""
+    stated = os.environ.get(DEPTH_VARIABLE, "")
+    return max(int(stated) if stated.isdecimal() else 0, keepers_above())
+
+
+def environment(**extra: str) -> dict[str, str]:
+    inherited = {k: v for k, v in os.environ.items() if not _SESSION_VARIABLES.fullmatch(k)}
+    return inherited | {"NO_COLOR": "1", DEPTH_VARIABLE: str(depth() + 1)} | extra
+
+
+def printable(text: str) -> str:
+    """`text` without anything that a terminal would obey. Newlines and tabs stay."""
+    return _CONTROLS.sub("", _ESCAPES.sub("", text))
+
+
+def parse_version(text: str) -> tuple[int, ...] | None:
+    found = re.search(r"(\d+)\.(\d+)\.(\d+)", text)
+    return tuple(map(int, found.groups())) if found else None
+
+
+def dotted(version: tuple[int, ...]) -> str:
+    return ".".join(map(str, version))
+
+
+async def probe_version(program: str) -> tuple[int, ...]:
+    """Raises `LookupError` with a one-word reason."""
+    try:
+        with trio.fail_after(VERSION_TIMEOUT):
+            finished = await run_process_tree([program, "--version"], env=environment())
+    except FileNotFoundError:
+        raise LookupError("missing") from None
+    except trio.TooSlowError:
+        raise LookupError("timeout") from None
+    except (OSError, OutputTooLarge):
+        raise LookupError("failed") from None
+    if not (version := parse_version(finished.stdout.decode(errors="replace"))):
+        raise LookupError("unreadable")
+    return version
+
+
+class Stderr:
+    """Drains a child's stderr, so that it never blocks, and keeps the last lines."""
+
+    def __init__(self) -> None:
+        self.ended = trio.Event()
+        self._lines: deque[str] = deque(maxlen=20)
+
+    async def drain(self, stream: trio.abc.ReceiveStream, relay_as: str | None = None) -> None:
+        async for lines in jsonl.Batches(stream, jsonl.EDGE):
+            for line in lines:
+                raw = line.head if isinstance(line, jsonl.Oversized) else line
+                if text := printable(raw.decode(errors="replace")).strip():
+                    self._lines.append(text)
+                    if relay_as:
+                        log(f"[{relay_as}] {text}")
+        self.ended.set()
+
+    def tail(self, size: int = 2000) -> str:
+        return "\n".join(self._lines)[-size:]

@@ -1,0 +1,51 @@
+"""The `mcp-agents` command."""
+
+import os
+import sys
+
+from mcp_agents import __version__, flags
+
+# command: the module of `mcp_agents.commands` whose `main(arguments)` runs it
+COMMANDS = {
+    "http-auth-headers": "auth_headers",
+    "setup": "setup",
+    "doctor": "doctor",
+    "ps": "ps",
+    "watch": "watch",
+    "result": "result",
+    "cancel": "cancel",
+}
+
+
+def _dispatch(arguments: list[str]) -> int:
+    module = None
+    if arguments and arguments[0] in COMMANDS:
+        module = COMMANDS[arguments.pop(0)]
+    elif arguments and not arguments[0].startswith("-"):
+        raise flags.unknown(arguments[0], COMMANDS)
+    elif "--help" in arguments or "-h" in arguments:
+        module = "usage"
+    elif "--version" in arguments or "-v" in arguments:
+        print(f"mcp-agents v{__version__}")
+        return 0
+    if module:
+        import importlib
+
+        return int(importlib.import_module(f"mcp_agents.commands.{module}").main(arguments))
+
+    from mcp_agents.commands import serve
+
+    return serve.main(flags.parse(arguments, os.environ))
+
+
+def main() -> int:
+    if sys.platform == "win32":
+        sys.exit("error: mcp-agents does not run on native Windows; use it inside WSL")
+    try:
+        return _dispatch(sys.argv[1:])
+    except flags.UsageError as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as in `mcp-agents result JOB | head`
+        os._exit(0)

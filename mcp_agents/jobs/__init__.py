@@ -1,0 +1,1 @@
+"""One job engine, and one set of job tools, for every provider."""

@@ -1,0 +1,110 @@
+"""JSON lines from a byte stream, in linear time and bounded memory."""
+
+import json
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+import msgspec
+import trio
+
+T = TypeVar("T")
+
+FRAME_LIMIT = 10 << 20  # an MCP frame, an HTTP body or a final result
+CHILD_LINE_LIMIT = 64 << 20
+EDGE = 4096
+CHUNK = 1 << 18
+
+
+@dataclass(frozen=True)
+class Oversized:
+    """A line past the limit. Its two ends are kept, as they usually tell whose it was."""
+
+    head: bytes
+    tail: bytes
+
+
+class Framer:
+    """Splits chunks into lines. A long line's chunks are joined once, when it ends."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._parts: list[bytes] = []
+        self._size = 0
+
+    def feed(self, chunk: bytes) -> list[bytes | Oversized]:
+        """The lines that `chunk` completes, without their newlines."""
+        *ended, rest = chunk.split(b"\n")
+        lines: list[bytes | Oversized] = []
+        if ended:
+            # Lines within one chunk cannot be too long unless the chunk is.
+            checked = len(ended) if len(chunk) > self._limit else 1
+            for part in ended[:checked]:
+                self._keep(part)
+                lines.append(self._take())
+            lines += ended[checked:]
+        self._keep(rest)
+        return lines
+
+    def finish(self) -> list[bytes | Oversized]:
+        """A last line that had no newline."""
+        return [self._take()] if self._size else []
+
+    def _keep(self, part: bytes) -> None:
+        self._parts.append(part)
+        self._size += len(part)
+        if self._size > self._limit:
+            kept = b"".join(self._parts)
+            self._parts = [kept if len(kept) <= 2 * EDGE else kept[:EDGE] + kept[-EDGE:]]
+
+    def _take(self) -> bytes | Oversized:
+        line, size = b"".join(self._parts), self._size
+        self._parts, self._size = [], 0
+        return Oversized(line[:EDGE], line[-EDGE:]) if size > self._limit else line
+
+
+class Batches(AsyncIterator[list[bytes | Oversized]]):
+    """The lines of a stream, a chunk's worth at a time: a checkpoint per line is ten times slower.
+
+    `unread` is what someone else has already taken from the stream.
+    """
+
+    def __init__(self, stream: trio.abc.ReceiveStream, limit: int, unread: bytes = b"") -> None:
+        self._stream = stream
+        self._framer = Framer(limit)
+        self._unread = unread
+        self._ended = False
+
+    async def __anext__(self) -> list[bytes | Oversized]:
+        if self._ended:
+            raise StopAsyncIteration
+        try:
+            chunk = self._unread or bytes(await self._stream.receive_some(CHUNK))
+        except trio.BrokenResourceError:
+            chunk = b""
+        self._unread, self._ended = b"", not chunk
+        return self._framer.feed(chunk) if chunk else self._framer.finish()
+
+
+def scrub(text: str) -> str:
+    """Replace lone surrogates, which cannot be sent as UTF-8."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def decode(decoder: msgspec.json.Decoder[T], line: bytes | msgspec.Raw) -> T:
+    """Raises `ValueError` for anything that is not what `decoder` expects."""
+    try:
+        try:
+            return decoder.decode(line)
+        except msgspec.ValidationError:
+            raise
+        except (msgspec.DecodeError, UnicodeError):
+            # JavaScript programs escape half a surrogate pair, which msgspec alone rejects.
+            value = json.loads(bytes(line).decode(errors="replace"))
+            return decoder.decode(scrub(json.dumps(value, ensure_ascii=False)))
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(str(error)) from None
+
+
+def encode(value: object) -> bytes:
+    return msgspec.json.encode(value) + b"\n"

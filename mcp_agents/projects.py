@@ -1,0 +1,89 @@
+"""One runtime per project, started at its first call and, in a daemon, reaped when idle."""
+
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+
+import trio
+
+from mcp_agents import children, log
+from mcp_agents.errors import ToolError
+from mcp_agents.jobs.engine import shutting_down
+from mcp_agents.jobs.runtime import Project, Provider, Runtime, open_runtime
+from mcp_agents.settings import Settings
+from supervisors import Generation, OnDemand, Supervisor, TooManyFailures, open_supervisor
+
+
+class Projects:
+    def __init__(self, provider: Provider, settings: Settings, supervisor: Supervisor) -> None:
+        self.default = Project(Path.cwd())
+        self._provider = provider
+        self._settings = settings
+        self._supervisor = supervisor
+        self._runtimes: dict[Project, OnDemand[Runtime]] = {}
+        self._held: set[Project] = set()
+        daemon = settings.transport == "http"
+        self._idle = (daemon and settings.http_runtime_idle_timeout) or math.inf
+
+    @asynccontextmanager
+    async def use(self, project: Project) -> AsyncIterator[Runtime]:
+        if project not in self._runtimes:
+            start = partial(self._open, project)
+            self._runtimes[project] = OnDemand(self._supervisor, "runtime", start, idle=self._idle)
+        try:
+            async with self._runtimes[project].use() as runtime:
+                try:
+                    yield runtime
+                finally:
+                    if self._idle < math.inf and project not in self._held:
+                        self._held.add(project)
+                        await self._hold(project, runtime)
+        except TooManyFailures as error:
+            raise ToolError("internal_error", f"{error}; see the bridge's log") from None
+        except trio.ClosedResourceError:
+            raise shutting_down(self._settings.provider) from None
+
+    async def _hold(self, project: Project, runtime: Runtime) -> None:
+        """Keep the runtime from idling while it has work or unread results."""
+        holding = trio.Event()
+
+        async def hold() -> None:
+            try:
+                async with self._runtimes[project].use():
+                    holding.set()
+                    await runtime.jobs.wait_unneeded(until_read=True)
+            finally:
+                holding.set()
+                self._held.discard(project)
+
+        self._supervisor.spawn("hold", hold)
+        with trio.CancelScope(shield=True):
+            await holding.wait()
+
+    @asynccontextmanager
+    async def _open(self, project: Project, generation: Generation) -> AsyncIterator[Runtime]:
+        async with open_runtime(self._provider, self._settings, project) as runtime:
+            try:
+                yield runtime
+            finally:
+                if not self._supervisor.closing:
+                    label = runtime.jobs.dialect.label
+                    log(f"reaped idle {label} runtime (project={project.root})")
+
+
+async def _log_version(program: str) -> None:
+    try:
+        version = children.dotted(await children.probe_version(program))
+    except LookupError as reason:
+        version = f"unknown, reason={reason}"
+    log(f"provider CLI version ({program}={version})")
+
+
+@asynccontextmanager
+async def open_projects(provider: Provider, settings: Settings) -> AsyncIterator[Projects]:
+    async with open_supervisor("projects") as supervisor:
+        if provider.program:
+            supervisor.spawn("version probe", _log_version, provider.program)
+        yield Projects(provider, settings, supervisor)

@@ -1,0 +1,247 @@
+"""A provider as an MCP server. This is the one place where exceptions become replies.
+
+A tool runs as a supervised `call`, and an MCP request only attends it. That is what lets a modern
+client, which answers a form by repeating its request, come back to the same call.
+"""
+
+import itertools
+import math
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any
+
+import mcp_types as types
+import trio
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.shared.exceptions import MCPError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import ValidationError
+
+from mcp_agents import __version__, jsonrpc, providers
+from mcp_agents.errors import InvalidArguments, ProtocolError, ToolError
+from mcp_agents.jobs.runtime import Project, Provider
+from mcp_agents.projects import Projects, open_projects
+from mcp_agents.settings import Settings
+from mcp_agents.tools import Arguments, Call, Filled, Form, Json, Reply, Tool
+from supervisors import Supervisor, open_supervisor
+
+Context = ServerRequestContext[Any, Any]
+MAX_LEGACY_ROUNDS = 8
+UNCOLLECTED_FOR = 600  # how long a reply waits for a client that left to fill in a form
+FORM_KEY = "interaction"
+# What an HTTP request's ASGI scope carries for us.
+PROJECT_KEY, GONE_KEY = "mcp_agents.project", "mcp_agents.gone"
+
+
+class Exchange:
+    """One call, and whichever request attends it at the moment."""
+
+    def __init__(self, context: Context, identity: tuple[object, ...]) -> None:
+        self.context: Context | None = context
+        self.identity = identity
+        self.scope = trio.CancelScope()
+        self.key = secrets.token_urlsafe()
+        self.send, self.receive = trio.open_memory_channel[Reply | ToolError | Form](0)
+        self.answers, self._answers = trio.open_memory_channel[Filled](math.inf)
+        self._steps = itertools.count(1)
+        self._rounds = 0
+
+    async def progress(self, message: str) -> None:
+        if self.context:
+            await self.context.session.report_progress(next(self._steps), None, message)
+
+    async def elicit_modern(self, form: Form) -> Filled:
+        await self.send.send(form)
+        # An answer to a form that was withdrawn must not be taken for an answer to this one.
+        self.answers, self._answers = trio.open_memory_channel[Filled](1)
+        return await self._answers.receive()
+
+    async def elicit_legacy(self, form: Form) -> Filled:
+        assert self.context
+        self._rounds += 1
+        problem = f"a blocking call may ask {MAX_LEGACY_ROUNDS} times"
+        if self._rounds <= MAX_LEGACY_ROUNDS:
+            with suppress(MCPError, ValidationError):
+                session, request_id = self.context.session, self.context.request_id
+                filled = await session.elicit_form(form.message, form.schema, request_id)
+                return Filled(filled.action, dict(filled.content or {}))
+            problem = "the client could not show the agent's request"
+        message = f"{problem}; run the work as a job, with codex-start or codex-reply-start"
+        raise ToolError("codex_interaction_requires_background", message)
+
+
+class Calls:
+    def __init__(self, provider: Provider, projects: Projects, supervisor: Supervisor) -> None:
+        self._provider = provider
+        self._projects = projects
+        self._supervisor = supervisor
+        self._parked: dict[str, Exchange] = {}
+
+    async def __call__(
+        self, context: Context, params: types.CallToolRequestParams
+    ) -> types.CallToolResult | types.InputRequiredResult:
+        http: Json = context.request.scope if context.request else {}
+        project = http.get(PROJECT_KEY) or self._projects.default
+        try:
+            if params.request_state is not None:
+                exchange = self._resume(context, params, project)
+            elif params.name == "ping" and "ping" in self._provider.by_name:
+                return _result(Reply("pong", {} if self._provider.codex_conventions else None))
+            else:
+                exchange = self._begin(context, params, project)
+            outcome = await self._attend(exchange, http.get(GONE_KEY) or trio.CancelScope())
+            if isinstance(outcome, ToolError):
+                raise outcome
+        except ToolError as error:
+            return _result(self._refusal(params.name, error))
+        if isinstance(outcome, Reply):
+            return _result(outcome)
+        form = types.ElicitRequestFormParams(
+            message=outcome.message, requested_schema=outcome.schema
+        )
+        return types.InputRequiredResult(
+            input_requests={FORM_KEY: types.ElicitRequest(params=form)}, request_state=exchange.key
+        )
+
+    def _begin(
+        self, context: Context, params: types.CallToolRequestParams, project: Project
+    ) -> Exchange:
+        if not (tool := self._provider.by_name.get(params.name)):
+            known = ", ".join(self._provider.by_name)
+            raise ToolError("unknown_tool", f"unknown tool {params.name[:100]}; there are {known}")
+        arguments = tool.parse(params.arguments or {})
+        exchange = Exchange(context, (project, params.name, params.arguments))
+        kind = "string" if isinstance(context.request_id, str) else "number"
+        call = Call(tool.name, f"{kind}:{context.request_id}")
+        if (context.meta or {}).get("progress_token") is not None:
+            call.progress = exchange.progress
+        if _shows_forms(context.session.client_capabilities):
+            modern = context.protocol_version in MODERN_PROTOCOL_VERSIONS
+            call.elicit = exchange.elicit_modern if modern else exchange.elicit_legacy
+        run = partial(self._run, exchange, project, tool, arguments, call)
+        self._supervisor.spawn(f"call {context.request_id} ({tool.name})", run)
+        return exchange
+
+    def _resume(
+        self, context: Context, params: types.CallToolRequestParams, project: Project
+    ) -> Exchange:
+        exchange = self._parked.get(params.request_state or "")
+        filled = (params.input_responses or {}).get(FORM_KEY)
+        identity = (project, params.name, params.arguments)
+        if not exchange or exchange.identity != identity or type(filled) is not types.ElicitResult:
+            raise ProtocolError(
+                jsonrpc.INVALID_PARAMS,
+                "invalid_arguments",
+                "this requestState is unknown, used up, or not for this call and its form",
+                reason="invalid_foreground_interaction_state",
+            )
+        del self._parked[exchange.key]
+        exchange.context, exchange.key = context, secrets.token_urlsafe()
+        exchange.answers.send_nowait(Filled(filled.action, dict(filled.content or {})))
+        return exchange
+
+    async def _attend(self, exchange: Exchange, gone: trio.CancelScope) -> Reply | ToolError | Form:
+        outcome: Reply | ToolError | Form
+        outcome = ToolError("internal_error", "the call ended unexpectedly; see the bridge's log")
+        try:
+            with gone, suppress(trio.EndOfChannel):
+                outcome = await exchange.receive.receive()
+        finally:
+            exchange.context = None
+            if isinstance(outcome, Form):
+                self._parked[exchange.key] = exchange
+            else:
+                exchange.scope.cancel()
+        return outcome
+
+    async def _run(
+        self, exchange: Exchange, project: Project, tool: Tool, arguments: Arguments, call: Call
+    ) -> None:
+        try:
+            with exchange.scope, exchange.send:
+                outcome: Reply | ToolError
+                try:
+                    async with self._projects.use(project) as runtime:
+                        outcome = await tool.run(runtime, arguments, call)
+                except ToolError as error:
+                    outcome = error
+                with trio.move_on_after(UNCOLLECTED_FOR):
+                    await exchange.send.send(outcome)
+        finally:
+            self._parked.pop(exchange.key, None)
+
+    def _refusal(self, name: str, error: ToolError) -> Reply:
+        if isinstance(error, ProtocolError):
+            raise MCPError(error.number, f"mcp-agents: {error.message}", error.payload())
+        if isinstance(error, InvalidArguments) and self._provider.codex_conventions:
+            schema = self._provider.by_name[name].schema
+            details = {
+                "toolName": name,
+                "allowedArguments": list(schema["properties"]),
+                "requiredArguments": schema.get("required", []),
+            }
+            message = f"mcp-agents: invalid arguments for {name}: {error.message}"
+            raise MCPError(jsonrpc.INVALID_PARAMS, message, error.payload() | details)
+        return Reply.of_error(error)
+
+
+def _shows_forms(capabilities: types.ClientCapabilities | None) -> bool:
+    declared = capabilities.elicitation if capabilities else None
+    return declared is not None and (declared.form is not None or declared.url is None)
+
+
+def _result(reply: Reply) -> types.CallToolResult:
+    texts = [reply.text, reply.footer] if reply.footer else [reply.text]
+    content: list[types.ContentBlock] = [types.TextContent(text=text) for text in texts]
+    if reply.data is None:
+        return types.CallToolResult(content=content, is_error=reply.is_error)
+    return types.CallToolResult(
+        content=content, structured_content=reply.data, is_error=reply.is_error
+    )
+
+
+def build_server(provider: Provider, calls: Calls | None) -> Server[Any]:
+    """Without `calls` it can only describe itself."""
+
+    def constant(result: type[Any], **fields: object) -> Any:
+        async def handle(context: Context, params: object) -> Any:
+            return result(**fields)
+
+        return handle
+
+    async def list_tools(context: Context, params: object) -> types.ListToolsResult:
+        tools = [types.Tool.model_validate(tool.describe()) for tool in provider.tools]
+        return types.ListToolsResult(tools=tools)
+
+    def input_schema(name: str) -> Json | None:
+        return tool.schema if (tool := provider.by_name.get(name)) else None
+
+    empty_lists: dict[str, Any] = {
+        "on_list_prompts": constant(types.ListPromptsResult, prompts=[]),
+        "on_list_resources": constant(types.ListResourcesResult, resources=[]),
+        "on_list_resource_templates": constant(
+            types.ListResourceTemplatesResult, resource_templates=[]
+        ),
+    }
+    server: Server[Any] = Server(
+        "mcp-agents",
+        version=__version__,
+        instructions=provider.instructions,
+        on_list_tools=list_tools,
+        on_call_tool=calls,
+        get_tool_input_schema=input_schema,
+        **(empty_lists if provider.codex_conventions else {}),
+    )
+    server.middleware.clear()  # tracing, which nobody reads
+    return server
+
+
+@asynccontextmanager
+async def open_server(settings: Settings) -> AsyncIterator[Server[Any]]:
+    """Leaving the block ends every call, job and child process."""
+    provider = providers.load(settings.provider)
+    async with open_projects(provider, settings) as projects, open_supervisor("calls") as calls:
+        yield build_server(provider, Calls(provider, projects, calls))

@@ -1,0 +1,175 @@
+"""What a tool is. One Struct gives both its schema and its validation."""
+
+import functools
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from mcp_agents.errors import InvalidArguments, ToolError
+
+Json = dict[str, Any]
+Sandbox = Literal["read-only", "workspace-write", "danger-full-access"]
+NON_BLANK, ABSOLUTE = r"\S", r"^/"
+Text = Annotated[str, Meta(pattern=NON_BLANK)]
+AbsolutePath = Annotated[str, Meta(pattern=ABSOLUTE)]
+Count = Annotated[int, Meta(ge=0)]
+
+# What a tool may do, which clients use to decide whether to ask their user first.
+Effect = Literal["reads", "consults", "manages", "writes"]
+ANNOTATIONS: dict[Effect, Json] = {
+    "reads": {"readOnlyHint": True},
+    "consults": {"destructiveHint": False},  # spends tokens, changes no file
+    "manages": {"destructiveHint": False, "openWorldHint": False},  # undoable, our records only
+    "writes": {"destructiveHint": True},
+}
+
+
+class Arguments(msgspec.Struct, forbid_unknown_fields=True):
+    """Base of every tool's arguments. Pass `forbid_unknown_fields=False` for an open schema."""
+
+
+class Reply(msgspec.Struct, frozen=True):
+    """Clients show the model either the text blocks or `data`, so each is complete alone."""
+
+    text: str
+    data: Json | None = None
+    footer: str = ""  # a second text block: ids, and what to call next
+    is_error: bool = False
+
+    @classmethod
+    def of_error(cls, error: ToolError) -> "Reply":
+        footer = summarize({"code": error.code, **error.fields})
+        return cls(f"mcp-agents: {error.message}", error.payload(), footer, is_error=True)
+
+
+def as_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def summarize(fields: Json) -> str:
+    """Fields as lines of text, for clients that show no structured content."""
+    return "\n".join(f"{k}: {v if isinstance(v, str) else as_json(v)}" for k, v in fields.items())
+
+
+class Form(msgspec.Struct, frozen=True):
+    message: str
+    schema: Json
+
+
+class Filled(msgspec.Struct, frozen=True):
+    action: str  # accept, decline or cancel
+    content: Json
+
+
+@dataclass
+class Call:
+    """The caller's side of one tool call, whatever the transport and protocol era."""
+
+    tool: str
+    request_id: str | None = None
+    remote: bool = False  # passed on by another bridge, and so not to be passed on again
+    progress: Callable[[str], Awaitable[None]] | None = None  # None without a progress token
+    elicit: Callable[[Form], Awaitable[Filled]] | None = None  # None if it cannot show forms
+
+
+@dataclass(frozen=True)
+class Tool:
+    """`run(runtime, arguments, call)` returns the reply or raises `ToolError`."""
+
+    name: str
+    description: str
+    effect: Effect
+    arguments: type[Arguments]
+    run: Callable[[Any, Any, Call], Awaitable[Reply]] = field(repr=False)
+
+    @functools.cached_property
+    def schema(self) -> Json:
+        generated = msgspec.json.schema(self.arguments)
+        schema: Json = _plain(generated, generated["$defs"])
+        return schema
+
+    def describe(self) -> Json:
+        return {
+            "name": self.name,
+            "description": self.description,
+            "inputSchema": self.schema,
+            "annotations": ANNOTATIONS[self.effect],
+        }
+
+    def parse(self, given: Json) -> Arguments:
+        try:
+            return msgspec.convert(given, self.arguments)
+        except msgspec.ValidationError as error:
+            # With no fault in any one field, it was the Struct's own `__post_init__`.
+            raise InvalidArguments(*self._faults(given) or [("arguments", str(error))]) from None
+
+    def _faults(self, given: Json) -> list[tuple[str, str]]:
+        fields = {each.encode_name: each for each in msgspec.structs.fields(self.arguments)}
+        faults = [(name, "is required") for name in fields if fields[name].required]
+        faults = [fault for fault in faults if fault[0] not in given]
+        if self.schema.get("additionalProperties") is False:
+            faults += [(name, "is not supported") for name in sorted(given.keys() - fields.keys())]
+        for name in filter(given.__contains__, fields):
+            try:
+                msgspec.convert(given[name], fields[name].type)
+            except msgspec.ValidationError:
+                faults.append((name, f"must be {expected(self.schema['properties'][name])}"))
+        return faults
+
+
+def _plain(node: Any, definitions: Json) -> Any:
+    """A schema without references, null branches or titles, which clients drop or mangle."""
+    if isinstance(node, list):
+        return [_plain(item, definitions) for item in node]
+    if not isinstance(node, dict):
+        return node
+    node = dict(node)
+    if reference := node.pop("$ref", None):
+        definition = definitions[reference.rpartition("/")[2]]
+        node = {k: v for k, v in definition.items() if k != "description"} | node
+    branches = [branch for branch in node.get("anyOf", ()) if branch != {"type": "null"}]
+    if len(branches) == 1:
+        del node["anyOf"]
+        return _plain(branches[0] | node, definitions)
+    if "enum" in node:
+        node = {"type": "string"} | node
+    plain = {}
+    for key, value in node.items():
+        if key == "properties":
+            plain[key] = {name: _plain(inner, definitions) for name, inner in value.items()}
+        elif key not in ("title", "discriminator", "$defs") and value not in (None, []):
+            plain[key] = _plain(value, definitions)
+    return plain
+
+
+def expected(schema: Json) -> str:
+    """What a schema asks for, in words."""
+    return " ".join(_requirements(schema))
+
+
+def _requirements(schema: Json) -> Iterator[str]:
+    if "anyOf" in schema:
+        yield " or ".join(map(expected, schema["anyOf"]))
+    elif "enum" in schema:
+        yield ("one of " if len(schema["enum"]) > 1 else "") + ", ".join(schema["enum"])
+    elif "properties" in schema:
+        members = (f"{name}: {expected(inner)}" for name, inner in schema["properties"].items())
+        yield "{" + ", ".join(members) + "}"
+    elif "items" in schema:
+        yield f"a list, each item {expected(schema['items'])}"
+    elif schema.get("pattern") in (NON_BLANK, ABSOLUTE):
+        yield "an absolute path" if schema["pattern"] == ABSOLUTE else "non-blank text"
+    else:
+        kinds = {"string": "text", "boolean": "true or false", "integer": "a whole number"}
+        yield kinds.get(schema.get("type", ""), "an object")
+    bounds = {
+        "minimum": "from {}",
+        "maximum": "to {}",
+        "maxLength": "of at most {} characters",
+        "minItems": "(at least {})",
+        "maxItems": "(at most {})",
+    }
+    yield from (words.format(schema[key]) for key, words in bounds.items() if key in schema)

@@ -1,0 +1,1 @@
+"""How MCP reaches the server: the fast front, stdio and HTTP."""

@@ -1,0 +1,121 @@
+"""Answers the opening of a stdio connection before the SDK is loaded.
+
+The SDK takes half a second to import, Codex waits about one second for a server, and most bridges
+are never called. So requests of a known-good shape get the SDK's own recorded answers (see
+`generate`), and at the first frame of any other kind the connection is handed over. The front
+never builds an error, and imports nothing that a test does not list.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+
+from mcp_agents.transports import announce
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from mcp_agents.settings import Settings
+
+MAX_LINE = 1 << 16
+META = "io.modelcontextprotocol/"
+ENVELOPE = {f"{META}protocolVersion", f"{META}clientInfo", f"{META}clientCapabilities"}
+CATALOGS = os.path.join(os.path.dirname(__file__), "catalog")
+
+
+class Front:
+    """Each line of a catalog has protocol versions, a method and the JSON text of its result."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.handshake: list[bytes] = []  # for the SDK to replay, if the era is legacy
+        self.unread = self.unsent = b""
+        self._version = ""
+        with open(os.path.join(CATALOGS, f"{settings.provider}.txt"), "rb") as catalog:
+            entries = (line.split(b" ", 2) for line in catalog.read().splitlines())
+            self.answers = {
+                (version, method.decode()): result
+                for versions, method, result in entries
+                for version in versions.decode().split(",")
+            }
+
+    def serve(self) -> str | None:
+        """Return why the connection ended, or None if it is the SDK's turn."""
+        while True:
+            line, newline, rest = self.unread.partition(b"\n")
+            if len(line) > MAX_LINE:
+                return None
+            try:
+                if not newline:
+                    if not (chunk := os.read(0, MAX_LINE)):
+                        return None if line.strip() else "stdin-end"
+                    self.unread += chunk
+                    continue
+                if (reply := self.answer(line)) is None:
+                    return None
+                self.unread, self.unsent = rest, reply
+                while self.unsent:
+                    self.unsent = self.unsent[os.write(1, self.unsent) :]
+            except BlockingIOError:  # The client made the pipe non-blocking, which trio can take.
+                return None
+            except OSError:
+                return "stdout-epipe" if newline else "stdin-close"
+
+    def answer(self, line: bytes) -> bytes | None:
+        """The reply, which is empty for a notification, or None to defer."""
+        try:
+            frame = json.loads(line.decode())
+            if b"\\ud" in line.lower() or frame.pop("jsonrpc") != "2.0":
+                return None
+            method, params = frame.pop("method"), frame.pop("params", {})
+            if not frame and (method, params) == ("notifications/initialized", {}):
+                if len(self.handshake) != 1:
+                    return None
+                self.handshake.append(line)
+                return b""
+            request_id = frame.pop("id")
+            version = self._version_of(method, params)
+            result = self.answers[version, method]
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            return None
+        if frame or type(request_id) not in (int, str):
+            return None
+        if method == "initialize":
+            self._version, self.handshake = version, [line]
+        if method != "server/discover":  # A client may still follow that with `initialize`.
+            announce.ready(self.settings, "legacy" if self.handshake else "modern")
+        return b'{"jsonrpc":"2.0","id":%b,"result":%b}\n' % (
+            json.dumps(request_id).encode(),
+            result,
+        )
+
+    def _version_of(self, method: str, params: Any) -> str:
+        """The protocol version that a request is in. Raises, or is empty, for an unknown shape."""
+        meta = params.pop("_meta", {})
+        if type(meta.pop("progressToken", 0)) not in (int, str):
+            return ""
+        if method == "initialize":
+            known = not (self.handshake or meta) and len(params) == 3
+            client = params["clientInfo"], params["capabilities"]
+            return str(params["protocolVersion"]) if known and _is_client(*client) else ""
+        if params or self.handshake:
+            return "" if params or meta or len(self.handshake) < 2 else self._version
+        client = meta[f"{META}clientInfo"], meta[f"{META}clientCapabilities"]
+        version = str(meta[f"{META}protocolVersion"])
+        modern = (version, "server/discover") in self.answers
+        return version if modern and meta.keys() == ENVELOPE and _is_client(*client) else ""
+
+
+def _is_client(info: Any, capabilities: Any) -> bool:
+    named = "name" in info and "version" in info and "icons" not in info
+    return (
+        named
+        and all(type(value) is str for value in info.values())
+        and all(
+            type(value) is (bool if key == "listChanged" and name == "roots" else dict)
+            for name, capability in capabilities.items()
+            for key, value in capability.items()
+        )
+    )

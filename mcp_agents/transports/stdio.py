@@ -1,0 +1,98 @@
+"""The SDK's server on one stdio connection, taking over from the front."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Any
+
+import trio
+from mcp.server.lowlevel import Server
+from mcp.server.stdio import stdio_server
+
+from mcp_agents import jsonl, jsonrpc, log
+from mcp_agents.server import open_server
+from mcp_agents.settings import Settings
+from mcp_agents.transports import announce
+from mcp_agents.transports.front import META
+from mcp_agents.wire import Ended, Wire
+
+
+class _Streams:
+    """Stands in for the SDK's own stdin and stdout, whose reader thread cannot be cancelled."""
+
+    lines: AsyncIterator[bytes]
+
+    def __init__(self, send: Callable[[bytes], None]) -> None:
+        self.send = send
+
+    def __aiter__(self) -> "_Streams":
+        return self
+
+    async def __anext__(self) -> str:
+        return (await anext(self.lines)).decode(errors="replace")
+
+    async def write(self, text: str) -> None:
+        self.send(text.encode())
+
+    async def flush(self) -> None:
+        pass
+
+
+async def _run(server: Server[Any], streams: Any) -> None:
+    async with stdio_server(streams, streams) as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())
+
+
+async def _in_turn(
+    lines: Sequence[bytes], streams: _Streams, replies: list[bytes]
+) -> AsyncIterator[bytes]:
+    """Yield `lines`, each once the one before is answered. The answers go to `replies` alone."""
+    send, receive = trio.open_memory_channel[bytes](len(lines))
+    onward, streams.send = streams.send, send.send_nowait
+    for line in lines:
+        yield line
+        if jsonl.decode(jsonrpc.FRAME, line).id is not None:
+            replies.append(await receive.receive())
+    streams.send = onward
+
+
+async def converse(server: Server[Any], lines: Sequence[bytes]) -> list[bytes]:
+    """The replies to `lines`, on a connection of their own."""
+    replies: list[bytes] = []
+    streams = _Streams(replies.append)
+    streams.lines = _in_turn(lines, streams, replies)
+    await _run(server, streams)
+    return replies
+
+
+async def serve(settings: Settings, wire: Wire, handshake: Sequence[bytes]) -> None:
+    """Raises `Ended`. `handshake` has been answered already, but the SDK has yet to see it."""
+    ended = Ended("transport-close")
+
+    async def lines() -> AsyncIterator[bytes]:
+        nonlocal ended
+        replies: list[bytes] = []
+        async for line in _in_turn(handshake, streams, replies):
+            yield line
+        if replies and jsonrpc.FRAME.decode(replies[0]).error:
+            log("WARNING: the SDK refused the handshake that the front had accepted")
+        pinned = bool(handshake)
+        while True:
+            try:
+                line, frame = await wire.receive()
+            except Ended as reason:
+                ended = reason
+                return
+            if not pinned and frame.id is not None and frame.method == "server/discover":
+                # The SDK would let it pin the era, but a client may follow it with `initialize`.
+                wire.send(*await converse(server, [line]))
+                continue
+            if not pinned and frame.id is not None and frame.method:
+                modern = frame.method != "initialize" and META.encode() in line
+                announce.ready(settings, "modern" if modern else "legacy")
+                pinned = True
+            yield line
+
+    async with open_server(settings) as server:
+        streams = _Streams(wire.send)
+        streams.lines = lines()
+        await _run(server, streams)
+        raise ended
