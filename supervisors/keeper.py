@@ -85,7 +85,7 @@ def reaping(group: int, grace: float, spare: Collection[int] = ()) -> Iterator[f
 class Keeper:
     def __init__(self, lifeline: int) -> None:
         self.lifeline = lifeline
-        self.running: set[int] = set()
+        self.running: dict[int, str] = {}  # the word under which each one's exit is reported
         self.leader = 0
 
     def receive(self) -> Any:
@@ -109,26 +109,34 @@ class Keeper:
         except OSError:  # The owner is dead, which changes nothing for us.
             pass
 
-    def spawn(self, argv: list[str], env: dict[str, str]) -> int:
+    def spawn(self, argv: list[str], env: dict[str, str], word: str) -> int:
         ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
         pid = os.posix_spawn(argv[0], argv, env, setsid=True, setsigdef=ignored_by_python)
-        self.running.add(pid)
+        self.running[pid] = word
         return pid
 
     def collect(self) -> None:
         try:
             while (exited := os.waitpid(-1, os.WNOHANG))[0]:
-                self.running.discard(exited[0])
-                if exited[0] == self.leader:
-                    self.report("exited", os.waitstatus_to_exitcode(exited[1]))
+                if word := self.running.pop(exited[0], None):
+                    self.report(word, os.waitstatus_to_exitcode(exited[1]))
         except ChildProcessError:
             pass
 
+    def stop_leader(self, grace: float) -> None:
+        self.collect()
+        for signum, patience in ((signal.SIGTERM, grace), (signal.SIGKILL, 1)):
+            if self.leader in self.running:
+                send_signal(-self.leader, signum)
+                self.wait(self.leader, patience)
+
     def say_farewell(self, argv: list[str], timeout: float, env: dict[str, str]) -> None:
         try:
-            pid = self.spawn(argv, env)
+            self.wait(self.spawn(argv, env, "farewell"), timeout)
         except OSError:
-            return
+            pass
+
+    def wait(self, pid: int, timeout: float) -> None:
         deadline = time.monotonic() + timeout
         while pid in self.running and time.monotonic() < deadline:
             time.sleep(POLL)
@@ -145,7 +153,7 @@ class Keeper:
         argv, cwd, env, grace, linger, farewell = order
         try:
             os.chdir(cwd)
-            self.leader = self.spawn(argv, env)
+            self.leader = self.spawn(argv, env, "exited")
         except OSError as error:
             self.report("failed", error.errno)
             return
@@ -163,6 +171,8 @@ class Keeper:
             elif set(os.read(signals, 4096)) != {signal.SIGCHLD}:
                 break
             self.collect()
+        if linger:  # The farewell undoes what the leader set up, so it must have finished.
+            self.stop_leader(grace)
         if farewell:
             self.say_farewell(farewell[0], farewell[1], env)
         for pause in reaping(self.leader, grace):

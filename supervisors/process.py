@@ -67,7 +67,7 @@ class ProcessTree:
         self._keeper = parent
         self._lifeline = trio.SocketStream(trio.socket.from_stdlib_socket(lifeline))
         self._env = env
-        self._grace = self._farewell_timeout = 0.0
+        self._grace = self._leader_grace = self._farewell_timeout = 0.0
         self._reports: dict[str, int] = {}
         self._unread = b""
         self._reading = trio.Lock()
@@ -77,6 +77,11 @@ class ProcessTree:
         """The leader's exit status, negative for a signal. A killed keeper counts as SIGKILL."""
         await self._await_report("exited")
         return self._reports.get("exited", -signal.SIGKILL)
+
+    @property
+    def farewell_status(self) -> int | None:
+        """After the block: the farewell's exit status, or None if it did not run to its end."""
+        return self._reports.get("farewell")
 
     async def set_farewell(self, argv: Sequence[str], timeout: float) -> None:
         """Name the command that the keeper runs before it ends the tree, replacing any earlier."""
@@ -102,7 +107,8 @@ class ProcessTree:
     async def _close(self) -> None:
         with suppress(OSError):
             self._lifeline.socket.shutdown(socket.SHUT_WR)
-        with trio.move_on_after(self._farewell_timeout + self._grace + KEEPER_SLACK):
+        steps = self._leader_grace + self._farewell_timeout + self._grace
+        with trio.move_on_after(steps + KEEPER_SLACK):
             self._keeper.send_signal(signal.SIGCONT)
             await self._await_report(None)
         if not self._keeper_gone:
@@ -135,7 +141,8 @@ async def open_process_tree(
 
     The tree also ends when its leader exits, unless it may `linger`. `locks` are descriptors that
     stay open until it is gone, even if this process dies first. `farewell` is a command and its
-    time limit, as for `set_farewell`. Raises `OSError` if the program cannot start.
+    time limit, as for `set_farewell`; in a lingering tree it runs only once the leader has exited
+    or been stopped. Raises `OSError` if the program cannot start.
     """
     await trio.lowlevel.checkpoint_if_cancelled()
     env = dict(os.environ if env is None else env)
@@ -167,6 +174,7 @@ async def open_process_tree(
         tree = ProcessTree(parent, lifeline, env)
         tree.stdin, tree.stdout, tree.stderr = streams
         tree._grace, tree._farewell_timeout = grace, farewell[1] if farewell else 0
+        tree._leader_grace = grace if linger else 0
         try:
             await tree._order((command, os.fspath(cwd), env, grace, linger, last_words))
             await tree._await_report("started")

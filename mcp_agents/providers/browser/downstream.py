@@ -1,0 +1,166 @@
+"""chrome-devtools-mcp as one MCP session, across the processes that serve it.
+
+Ids pass unchanged both ways. A new process is given the client's handshake privately, and is never
+given a tool call or an answer that was meant for an earlier one.
+"""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+import trio
+
+from mcp_agents import children, jsonl, jsonrpc, log
+from mcp_agents.jsonrpc import Frame, RequestId
+from mcp_agents.providers.browser import launch
+from mcp_agents.settings import Settings
+from mcp_agents.tools import Json
+from supervisors import open_companions, open_process_tree
+
+PRIVATE = "mcp-agents/browser/"
+DRAIN = 1
+OBJECT = msgspec.json.Decoder(Json)
+Answer = Json | jsonl.Oversized | None  # None: it was unreadable, or its process was replaced
+
+
+@dataclass(frozen=True)
+class _Asked:
+    line: bytes
+    method: str | None
+    settle: Callable[[Answer], None]
+
+
+def altered(line: bytes, **members: object) -> bytes:
+    return jsonl.encode(jsonl.decode(OBJECT, line) | members)
+
+
+class Downstream:
+    def __init__(self, settings: Settings, to_client: Callable[[Json], None]) -> None:
+        self.port = launch.free_port()
+        self._settings, self._to_client = settings, to_client
+        self._numbers = itertools.count(1)
+        self._asked: dict[RequestId | None, _Asked] = {}
+        self._hello = self._initialized = b""  # the client's handshake, once it has happened
+        self._shown: set[RequestId] = set()  # every request id that the client has had from us
+        # The rest belongs to the current process.
+        self._owed: dict[RequestId | None, RequestId] = {}  # the client's name for an id: its own
+        self._outbox = jsonrpc.Outbox()
+        self._scope = trio.CancelScope()
+        self._greeted = trio.Event()
+        self._greeted.set()
+
+    def ask(self, line: bytes, frame: Frame, settle: Callable[[Answer], None]) -> None:
+        self._asked[frame.id] = _Asked(line, frame.method, settle)
+        self._outbox.put(line + b"\n")
+
+    def forget(self, request_id: RequestId | None) -> bool:
+        """Drop the answer, should one come. Returns whether one was due."""
+        return self._asked.pop(request_id, None) is not None
+
+    def tell(self, line: bytes, frame: Frame) -> None:
+        """Pass on a notification, or an answer that the current process waits for."""
+        if frame.method == "notifications/initialized":
+            self._initialized = line + b"\n"
+        if frame.method is not None:
+            self._outbox.put(line + b"\n")
+        elif (own := self._owed.pop(frame.id, None)) is not None:
+            self._outbox.put(altered(line, id=own))
+
+    def restart(self, *, new_port: bool = False) -> None:
+        """From this moment, nothing more is heard from the present process or sent to it."""
+        if new_port:
+            taken = self.port
+            while self.port == taken:
+                self.port = launch.free_port()
+        self._scope.cancel()
+        self._scope, self._outbox, self._owed = trio.CancelScope(), jsonrpc.Outbox(), {}
+        self._greeted = trio.Event()
+        if self._hello:
+            self._outbox.put(self._initialized)
+        else:
+            self._greeted.set()
+        for request_id, asked in list(self._asked.items()):
+            if asked.method == "tools/call":
+                self._asked.pop(request_id).settle(None)
+            else:  # Only tool calls have effects.
+                self._outbox.put(asked.line + b"\n")
+
+    async def run(self) -> int:
+        """Returns the exit status of a process that ended by itself. Raises `OSError`."""
+        while True:
+            with self._scope as scope:
+                status = await self._run_process(scope, self._outbox, self._greeted)
+                if not scope.cancel_called:
+                    return status
+
+    async def _run_process(
+        self, scope: trio.CancelScope, outbox: jsonrpc.Outbox, greeted: trio.Event
+    ) -> int:
+        async def write() -> None:
+            if not greeted.is_set():
+                request_id = f"{PRIVATE}initialize/{next(self._numbers)}"
+                greeting = jsonrpc.Outbox()
+                greeting.put(altered(self._hello, id=request_id))
+                greeting.close()
+                await greeting.drain(tree.stdin)
+                await greeted.wait()
+            await outbox.drain(tree.stdin)
+
+        async def read() -> None:
+            async for lines in jsonl.Batches(tree.stdout, jsonl.FRAME_LIMIT):
+                for line in lines:
+                    if not scope.cancel_called:
+                        self._receive(line)
+            drained.set()
+
+        argv, env = launch.command(self._settings, self.port)
+        stderr, drained = children.Stderr(), trio.Event()
+        async with open_process_tree(argv, env=env) as tree, open_companions() as nursery:
+            nursery.start_soon(write)
+            nursery.start_soon(read)
+            nursery.start_soon(stderr.drain, tree.stderr, "chrome-devtools")
+            status = await tree.wait()
+            with trio.move_on_after(DRAIN):
+                await drained.wait()
+                await stderr.ended.wait()
+        return status
+
+    def _receive(self, line: bytes | jsonl.Oversized) -> None:
+        if isinstance(line, jsonl.Oversized):
+            return self._unreadable(line, line)
+        try:
+            frame, message = jsonl.decode(jsonrpc.FRAME, line), jsonl.decode(OBJECT, line)
+        except ValueError:
+            return self._unreadable(jsonl.Oversized(line[: jsonl.EDGE], line[-jsonl.EDGE :]), None)
+        if frame.method is not None:
+            self._to_client(self._rename(frame, message))
+        elif str(frame.id).startswith(f"{PRIVATE}initialize/"):
+            self._greeted.set()
+        elif asked := self._asked.pop(frame.id, None):
+            if asked.method == "initialize" and not frame.error:
+                self._hello = asked.line
+            asked.settle(message)
+
+    def _unreadable(self, ends: jsonl.Oversized, answer: Answer) -> None:
+        request_id = None if b'"method"' in ends.head[:64] else jsonrpc.id_of(ends)
+        if asked := self._asked.pop(request_id, None):
+            asked.settle(answer)
+        elif ends.head.strip():
+            log(f"WARNING: dropped a line from {launch.PROGRAM} that could not be relayed")
+
+    def _rename(self, frame: Frame, message: Json) -> Json:
+        """Each process counts from 0, so a late answer to the last one could pass for its own."""
+        if frame.id is not None:
+            shown = frame.id
+            if shown in self._shown:
+                shown = f"{PRIVATE}downstream-request/{next(self._numbers)}"
+            self._shown.add(shown)
+            self._owed[shown] = frame.id
+            return message | {"id": shown}
+        if frame.method == "notifications/cancelled":
+            params = message.get("params", {})
+            for name, own in self._owed.items():
+                if own == params.get("requestId"):
+                    return message | {"params": params | {"requestId": name}}
+        return message

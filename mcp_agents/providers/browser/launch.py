@@ -1,0 +1,61 @@
+"""How chrome-devtools-mcp is found and started."""
+
+import os
+import shutil
+import socket
+import stat
+from pathlib import Path
+
+from mcp_agents import children, state
+from mcp_agents.providers.browser.chrome import HOST
+from mcp_agents.settings import Settings
+
+PROGRAM = "chrome-devtools-mcp"
+OPT_OUTS = ("USAGE_STATISTICS", "UPDATE_CHECKS", "CONFIG_DISCOVERY")
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((HOST, 0))
+        return int(probe.getsockname()[1])
+
+
+def _of_workspace(entry: str) -> bool:
+    """Whether the repository decides what is in this PATH entry, as after `npm run`."""
+    owner, found, _ = f"{entry}/".partition("/node_modules/")
+    package, here = Path(owner or "/").resolve(), Path.cwd()
+    related = here.is_relative_to(package) or package.is_relative_to(here)
+    return not os.path.isabs(entry) or bool(
+        found and entry.rstrip("/").endswith(".bin") and related
+    )
+
+
+def _prepare_log(path: Path) -> None:
+    """It will hold what the agent types into pages, passwords included."""
+    state.private_dir(path.parent)
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, 0o600)
+    with open(fd, "wb"):
+        if stat.S_ISREG(os.fstat(fd).st_mode):
+            os.fchmod(fd, 0o600)
+
+
+def command(settings: Settings, port: int) -> tuple[list[str], dict[str, str]]:
+    """The argv and environment. Raises `OSError`."""
+    env = children.environment(**{f"CHROME_DEVTOOLS_MCP_NO_{name}": "1" for name in OPT_OUTS})
+    argv = list(settings.browser_command)
+    if not argv:
+        entries = [entry for entry in os.get_exec_path(env) if not _of_workspace(entry)]
+        env["PATH"] = os.pathsep.join(entries)
+        argv = [PROGRAM]
+        if not shutil.which(PROGRAM, path=env["PATH"]):
+            # Without a prefix, npx would use the workspace's node_modules and its .npmrc.
+            prefix = state.private_dir(state.provider_root(settings) / "npx")
+            argv = ["npx", f"--prefix={prefix}", "-y", f"{PROGRAM}@latest"]
+    argv += ["--browserUrl", f"http://{HOST}:{port}"]
+    argv += ["--no-usage-statistics", "--no-performance-crux", "--no-page-id-routing"]
+    if settings.browser_log_file:
+        _prepare_log(path := Path(settings.browser_log_file).absolute())
+        argv += ["--logFile", str(path)]
+    for pattern in settings.browser_allowed_url_pattern:
+        argv += ["--allowedUrlPattern", pattern]
+    return argv, env

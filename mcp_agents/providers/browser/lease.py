@@ -1,0 +1,231 @@
+"""The leased browser: acquired when a call needs it, watched while it lasts, released once."""
+
+import itertools
+import math
+import os
+import sys
+import tempfile
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+
+import trio
+
+from mcp_agents import children, log, state
+from mcp_agents.errors import ToolError
+from mcp_agents.providers.browser import chrome, record
+from mcp_agents.providers.browser.downstream import Downstream
+from mcp_agents.settings import Settings
+from supervisors import (
+    Generation,
+    OnDemand,
+    OutputTooLarge,
+    ProcessTree,
+    Supervisor,
+    open_companions,
+    open_process_tree,
+    run_process_tree,
+)
+
+UNAVAILABLE, PORT_TAKEN = 69, 75
+ATTEMPTS = 3
+RESERVE = 18  # the part of a call's time that `acquire` may not use
+GRACE = 30  # for a stopped `acquire` to close its tunnels
+RELEASE_TIME = {"idle": 60, "shutdown": 15}
+HEARTBEAT = 5
+UNVERIFIED = "GUI not verified"
+
+
+class Lease:
+    def __init__(self, pool: "Leases", life: Generation, generation: str, identity: str) -> None:
+        self.generation = generation
+        self._pool, self._life, self._identity = pool, life, identity
+        self._port = pool.downstream.port
+
+    async def verify(self) -> bool:
+        """Whether the port still leads to the Chrome that was leased."""
+        if self._life.accepting and await chrome.identify(self._port) != self._identity:
+            self.lose("another browser, or none, answers on its port")
+        return self._life.accepting
+
+    def lose(self, why: str) -> None:
+        if self._life.accepting:
+            log(f"browser lease lost: {why}")
+            self._life.stop()
+            self._pool.loss_untold = True
+            # It would reconnect by itself, and finish its work in the next browser.
+            self._pool.downstream.restart()
+
+    async def hold(self) -> None:
+        await chrome.wait_gone(self._port, self._identity)
+        self.lose("its connection closed")
+
+    async def poll(self) -> None:
+        """A frozen Chrome, or a tunnel that drops all traffic, closes no socket."""
+        while True:
+            await trio.sleep(HEARTBEAT)
+            await self.verify()
+
+
+class Leases:
+    """One lease at a time, on the downstream's port."""
+
+    def __init__(
+        self, settings: Settings, timeout: float, supervisor: Supervisor, downstream: Downstream
+    ) -> None:
+        self.session = str(uuid.uuid4())
+        self.downstream = downstream
+        self.ready = False
+        self.loss_untold = False  # The caller has yet to hear that its pages are gone.
+        self._settings, self._supervisor = settings, supervisor
+        self._budget = timeout - RESERVE
+        self._port_free = trio.Lock()
+        idle = settings.browser_idle_timeout or math.inf
+        self._shared = OnDemand(supervisor, "browser lease", self._open, idle=idle)
+
+    @asynccontextmanager
+    async def use(self) -> AsyncIterator[Lease]:
+        async with self._shared.use() as lease:
+            if isinstance(lease, ToolError):
+                raise lease
+            yield lease
+
+    async def ask_status(self, lease: Lease) -> None:
+        """Give the lease up if its command says that it is gone."""
+        arguments = ["status", "--session", self.session, "--generation", lease.generation]
+        with trio.move_on_after(RESERVE), suppress(OSError, OutputTooLarge):
+            argv = [*self._settings.browser_lease_command, *arguments]
+            if (await run_process_tree(argv, env=children.environment())).returncode == UNAVAILABLE:
+                lease.lose("its command reports that it has ended")
+
+    @asynccontextmanager
+    async def _open(self, life: Generation) -> AsyncIterator[Lease | ToolError]:
+        """A failure is a value, so that callers hear of it before the slow clean-up."""
+        async with self._port_free, AsyncExitStack() as stack:
+            outcome: Lease | ToolError
+            try:
+                outcome = await self._acquire(life, stack)
+            except ToolError as error:
+                outcome = error
+            except OSError as error:
+                outcome = _failed(f"the lease command could not be run ({error})")
+            async with open_companions() as nursery:
+                if isinstance(outcome, Lease):
+                    nursery.start_soon(outcome.hold)
+                    nursery.start_soon(outcome.poll)
+                    self.ready = True
+                    log("browser lease ready")
+                else:
+                    life.retire()
+                try:
+                    yield outcome
+                finally:
+                    self.ready = False
+
+    async def _acquire(self, life: Generation, stack: AsyncExitStack) -> Lease:
+        deadline = trio.current_time() + self._budget
+        for attempt in itertools.count(1):
+            tree, directory = await stack.enter_async_context(self._run_acquire())
+            status = await self._exit_status(tree, directory, deadline)
+            if status != PORT_TAKEN:
+                break
+            if attempt == ATTEMPTS:
+                raise _failed(f"the lease command found {ATTEMPTS} ports in a row taken", directory)
+            await stack.aclose()
+            self.downstream.restart(new_port=True)
+        if status == UNAVAILABLE:
+            raise _unavailable(directory)
+        if status:
+            raise _failed(f"the lease command's acquire exited with status {status}", directory)
+        text, port = record.read(directory, "stdout"), self.downstream.port
+        if fault := record.fault(text, port):
+            raise _failed(f"the lease command's record {fault}", directory)
+        if not (identity := await chrome.identify(port)):
+            raise _failed(f"no Chrome answers on port {port}, which acquire reported as ready")
+        return Lease(self, life, record.generation_in(text), identity)
+
+    async def _exit_status(self, tree: ProcessTree, directory: str, deadline: float) -> int:
+        while trio.current_time() < deadline:
+            status = None
+            with trio.move_on_after(0.05):
+                status = await tree.wait()
+            if any(
+                os.path.getsize(f"{directory}/{name}") > record.LIMIT for name in record.STREAMS
+            ):
+                raise _failed("the lease command printed more than 10 MiB")
+            if status is not None:
+                return status
+        problem = f"acquire took over {self._budget:g} s (--timeout less {RESERVE}) and was stopped"
+        raise _failed(problem, directory)
+
+    @asynccontextmanager
+    async def _run_acquire(self) -> AsyncIterator[tuple[ProcessTree, str]]:
+        """What `acquire` leaves running lives until the block ends, and `release` has run."""
+        settings, env = self._settings, children.environment()
+        command = settings.browser_lease_command
+        argv = [*command, "acquire", "--session", self.session]
+        argv += ["--local-cdp-port", str(self.downstream.port)]
+        argv += ["--viewport", settings.browser_viewport]
+        if settings.browser_app_port:
+            argv += ["--app-port", str(settings.browser_app_port)]
+        directory = tempfile.mkdtemp(
+            dir=state.private_dir(state.provider_root(settings) / "leases")
+        )
+        for name in record.STREAMS:
+            state.write_atomically(Path(directory, name), b"")
+
+        def release(reason: str) -> tuple[list[str], float]:
+            program = [sys.executable, "-I", "-S", record.__file__]
+            return [*program, directory, self.session, reason, *command], RELEASE_TIME[reason]
+
+        tree, reason = None, "shutdown"
+        try:
+            async with open_process_tree(
+                record.capturing(directory, argv),
+                env=env,
+                grace=GRACE,
+                linger=True,
+                farewell=release(reason),
+            ) as tree:
+                try:
+                    yield tree, directory
+                finally:
+                    if not self._supervisor.closing:
+                        reason = "idle"
+                        with trio.CancelScope(shield=True):
+                            await tree.set_farewell(*release(reason))
+        finally:
+            status = tree.farewell_status if tree else None
+            if os.path.isdir(directory):  # The keeper was killed, or never got its orders.
+                with trio.move_on_after(RELEASE_TIME[reason], shield=True):
+                    status = (await run_process_tree(release(reason)[0], env=env)).returncode
+            if status != 0:
+                outcome = "did not finish" if status is None else f"exited with status {status}"
+                log(f"WARNING: the lease command's release {outcome}; the browser may be running")
+
+
+def _stderr_tail(directory: str | None) -> str:
+    text = children.printable(record.read(directory, "stderr")).strip() if directory else ""
+    return text and f"\n{text[-2000:]}"
+
+
+def _failed(problem: str, directory: str | None = None) -> ToolError:
+    message = f"{UNVERIFIED} — {problem}; check --browser_lease_command, then call again"
+    return ToolError(
+        "browser_provisioning_failed", message + _stderr_tail(directory), failClosed=True
+    )
+
+
+def _unavailable(directory: str) -> ToolError:
+    output = "\n".join(record.read(directory, name) for name in record.STREAMS)
+    for line in children.printable(output).split("\n"):
+        words = line.lower()
+        if UNVERIFIED.lower() not in words:
+            continue
+        if "dev server not reachable" in words:
+            return ToolError("browser_dev_server_unreachable", line[:2000])
+        if "minio" in words and ("not reachable" in words or "unreachable" in words):
+            return ToolError("browser_minio_unreachable", line[:2000])
+    message = f"{UNVERIFIED} — no browser box available; say so, or try again later"
+    return ToolError("browser_unavailable", message + _stderr_tail(directory), failClosed=True)

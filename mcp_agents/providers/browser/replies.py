@@ -1,0 +1,64 @@
+"""What the bridge adds to the downstream's answers, and says in their place."""
+
+from mcp_agents.errors import ToolError
+from mcp_agents.tools import Json, summarize
+
+_TIMING = "The browser may be across a slow link: treat timings as hints, never as a gate."
+CAVEATS = {
+    "performance_start_trace": _TIMING,
+    "performance_stop_trace": _TIMING,
+    "performance_analyze_insight": _TIMING,
+    "lighthouse_audit": _TIMING,
+    "upload_file": "The browser may be remote, and then cannot open a path on this machine.",
+}
+
+
+def add_caveats(tools: list[Json]) -> None:
+    for tool in tools:
+        if caveat := CAVEATS.get(tool.get("name", "")):
+            tool["description"] = f"{tool.get('description', '')}\n\n{caveat}".lstrip()
+
+
+def could_not_connect(result: Json) -> bool:
+    text = str(result.get("content")).lower() if result.get("isError") else ""
+    return "could not connect to chrome" in text and "failed to fetch browser websocket url" in text
+
+
+def failure(error: ToolError, native: Json) -> Json:
+    """A tool result. Whatever the downstream answered stays in it, before the warning."""
+    # Without extra fields there is no footer: a lease command's own line is the whole text.
+    texts = [error.message]
+    texts += [summarize({"code": error.code, **error.fields})] if error.fields else []
+    return native | {
+        "content": [*native.get("content", ()), *({"type": "text", "text": t} for t in texts)],
+        "structuredContent": native.get("structuredContent", {}) | error.payload(),
+        "isError": True,
+    }
+
+
+def not_sent() -> ToolError:
+    return ToolError(
+        "browser_lease_replaced",
+        "the browser has gone, and its pages and logins with it; this call was not sent. The next "
+        "call gets a new browser, so begin again by opening the page",
+        failClosed=True,
+        stateLost=True,
+        outcomeUnknown=False,
+        action="reacquire_before_next_call",
+    )
+
+
+def outcome_unknown(cause: str) -> ToolError:
+    return ToolError(
+        "browser_lease_replaced",
+        f"{cause}. This call may or may not have taken effect, and was not repeated; earlier page "
+        "ids and snapshots are void. Inspect the application's state before you retry",
+        stateLost=True,
+        outcomeUnknown=True,
+        action="inspect_state_never_blindly_replay",
+    )
+
+
+def too_large() -> ToolError:
+    message = "the call ran, but its result is larger than 10 MiB; ask for less, or pass filePath"
+    return ToolError("result_too_large", message, stateLost=False)
