@@ -4,6 +4,7 @@ import functools
 import os
 import re
 from collections import deque
+from collections.abc import Callable
 
 import trio
 
@@ -81,8 +82,9 @@ async def probe_version(program: str) -> tuple[int, ...]:
 class Stderr:
     """Drains a child's stderr, so that it never blocks, and keeps the last lines."""
 
-    def __init__(self) -> None:
+    def __init__(self, redact: Callable[[str], str] = str) -> None:
         self.ended = trio.Event()
+        self._redact = redact
         self._lines: deque[str] = deque(maxlen=20)
 
     async def drain(self, stream: trio.abc.ReceiveStream, relay_as: str | None = None) -> None:
@@ -91,8 +93,8 @@ class Stderr:
                 raw = line.head if isinstance(line, jsonl.Oversized) else line
                 if text := printable(raw.decode(errors="replace")).strip():
                     self._lines.append(text)
-                    if relay_as:
-                        log(f"[{relay_as}] {text}")
+                    if relay_as and (shown := self._redact(text)):
+                        log(f"[{relay_as}] {shown}")
         self.ended.set()
 
     def tail(self, size: int = 2000) -> str:

@@ -48,8 +48,12 @@ class Generation:
         self._scope.cancel()
 
     @property
+    def closing(self) -> bool:
+        return self._scope.cancel_called
+
+    @property
     def accepting(self) -> bool:
-        return not (self._retired or self._scope.cancel_called)
+        return not (self._retired or self.closing)
 
     def _count_users(self, change: int) -> None:
         self._users += change

@@ -161,6 +161,9 @@ class Job:
             with trio.move_on_at(self._due):
                 await self._changed.wait()
 
+    async def wait_ended(self) -> None:
+        await self.wait_until(lambda: self.record.terminal)
+
     def conclusion(self, answer: str | None, error: ToolError | None) -> Record:
         """The final record. It is shown through `settle`, after it has been stored."""
         state, reason = self.stop_reason or ("failed", error)

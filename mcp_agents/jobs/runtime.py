@@ -63,6 +63,12 @@ class Runtime:
                 "stay inside it, or connect with another X-Mcp-Agents-Project-Root",
             )
 
+    def real_path(self, path: str) -> str:
+        """A caller's path without links, provided that it is inside the boundary."""
+        real = os.path.realpath(path.replace("\0", "\ufffd"))
+        self.check_inside(real)
+        return real
+
     def check_sandbox(self, sandbox: str, what: str = "this work") -> None:
         ceiling = self.settings.max_sandbox
         if SANDBOXES.index(sandbox) > SANDBOXES.index(ceiling):
@@ -82,11 +88,9 @@ class Runtime:
     def check_workspace(self, cwd: str, sandbox: str) -> str:
         """The real path of `cwd`, if work with that sandbox may run there."""
         self.check_sandbox(sandbox)
-        if "\0" not in cwd:
-            self.check_inside(cwd)
-        if not os.path.isdir(cwd):
+        real = Path(self.real_path(cwd))
+        if not os.path.isdir(real):
             raise ToolError("cwd_not_found", f"cwd {cwd[:500]} is not an existing directory")
-        real = Path(cwd).resolve()
         for secret in self.secret_paths if sandbox != "read-only" else ():
             if real.is_relative_to(secret) or secret.is_relative_to(real):
                 raise ToolError(

@@ -2,6 +2,7 @@
 
 import bisect
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
@@ -96,7 +97,7 @@ def started(name: str, record: Record) -> Reply:
     )
 
 
-def failure(record: Record, **extra: object) -> ToolError:
+def failure(record: Record, **extra: Any) -> ToolError:
     return ToolError(**bounded(record.facts | (record.error or {})), **extra)
 
 

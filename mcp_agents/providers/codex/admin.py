@@ -1,0 +1,170 @@
+"""The tools for threads and goals. None of them starts a turn."""
+
+from contextlib import suppress
+
+import msgspec
+
+from mcp_agents.errors import InvalidArguments, ToolError
+from mcp_agents.jobs import views
+from mcp_agents.providers.codex.app_server import AppServer
+from mcp_agents.providers.codex.arguments import (
+    ForkThread,
+    ListThreads,
+    OnThread,
+    ReadThread,
+    SetGoal,
+)
+from mcp_agents.providers.codex.backend import Codex
+from mcp_agents.providers.codex.work import NO_GOALS
+from mcp_agents.providers.threads import Policy
+from mcp_agents.tools import Call, Json, Reply, as_json
+
+SHOWN = "id preview modelProvider model cwd createdAt updatedAt status archived name gitInfo"
+PREVIEW = 500
+HISTORY_BYTES = 1 << 20
+
+
+def _shown(thread: Json) -> Json:
+    shown = {key: thread[key] for key in SHOWN.split() if key in thread}
+    return shown | ({"preview": shown["preview"][:PREVIEW]} if "preview" in shown else {})
+
+
+def _as_reply(data: Json) -> Reply:
+    return Reply(as_json(data), data)
+
+
+async def list_threads(codex: Codex, arguments: ListThreads, call: Call) -> Reply:
+    cwd = arguments.cwd and codex.real_path(arguments.cwd)
+    kinds = ["vscode", "appServer", "subAgentReview"]
+    kinds += ["cli", "exec"] if codex.settings.codex_shared_home else []
+    async with codex.connect() as app:
+        query = msgspec.structs.asdict(arguments) | {"cwd": cwd, "sourceKinds": kinds}
+        page = await app.list_threads(**query)
+    threads = [_shown(each) for each in page["data"] if codex.contains(each["cwd"])]
+    return _as_reply({"threads": threads, "nextCursor": page.get("nextCursor")})
+
+
+def _conversation(turn: Json) -> Json:
+    """Only what was said: no reasoning, commands or their output."""
+    items = []
+    for item in turn["items"]:
+        if item["type"] == "agentMessage":
+            items.append({key: item.get(key) for key in ("id", "type", "phase", "text")})
+        elif item["type"] == "userMessage":
+            texts = [part["text"] for part in item["content"] if part["type"] == "text"]
+            content = [{"type": "text", "text": text} for text in texts]
+            items.append({"id": item["id"], "type": item["type"], "content": content})
+    return {"id": turn["id"], "status": turn["status"], "items": items}
+
+
+async def _turns(app: AppServer, thread_id: str, view: str, limit: int, cursor: object) -> Json:
+    order = {"sortDirection": "asc", "itemsView": view, "limit": limit, "cursor": cursor}
+    page: Json = await app.read("thread/turns/list", threadId=thread_id, **order)
+    return page
+
+
+async def _history(app: AppServer, thread_id: str, start: int, limit: int) -> Json:
+    """Our cursor counts turns, so Codex's own has to be walked to there."""
+    cursor, skipped = None, 0
+    while skipped < start:
+        page = await _turns(app, thread_id, "notLoaded", min(start - skipped, 100), cursor)
+        skipped, cursor = skipped + len(page["data"]), page.get("nextCursor")
+        if not cursor:
+            return {"turns": [], "nextCursor": None}
+    turns: list[Json] = []
+    room = HISTORY_BYTES
+    while len(turns) < limit and (cursor or not turns):
+        # A few at a time, since Codex sends their commands' output along.
+        page = await _turns(app, thread_id, "full", min(limit - len(turns), 10), cursor)
+        for turn in map(_conversation, page["data"]):
+            if (room := room - views.size(turn)) < 0:
+                end = str(start + len(turns))
+                return {"turns": turns, "nextCursor": end, "historyTruncated": True}
+            turns.append(turn)
+        if not (cursor := page.get("nextCursor")):
+            break
+    return {"turns": turns, "nextCursor": str(start + len(turns)) if cursor else None}
+
+
+async def _restore_history(codex: Codex, app: AppServer, thread: Json) -> None:
+    """Codex reads no turns of a thread from another home until it has loaded the thread once."""
+    thread_id = thread["id"]
+    if parent := thread.get("forkedFromId"):
+        with suppress(ToolError):
+            found = await app.read("thread/read", threadId=parent)
+            await _restore_history(codex, app, found["thread"])
+    if (await _turns(app, thread_id, "notLoaded", 1, None))["data"] or codex.session_on(thread_id):
+        return
+    async with codex.threads.lease(thread_id), codex.connect(loads=True) as loader:
+        policy = codex.threads.load(thread_id) or Policy(cwd=thread["cwd"])
+        await codex.load(loader, "thread/resume", policy, config=NO_GOALS, threadId=thread_id)
+        loader.let_go(thread_id)
+
+
+async def read_thread(codex: Codex, arguments: ReadThread, call: Call) -> Reply:
+    start = arguments.cursor or "0"
+    if not (start.isdecimal() and len(start) < 10):
+        raise InvalidArguments(("cursor", "must be the nextCursor of an earlier read"))
+    async with codex.connect() as app:
+        thread = (await app.read("thread/read", threadId=arguments.threadId))["thread"]
+        codex.check_inside(thread["cwd"])
+        shown = _shown(thread)
+        if arguments.includeTurns:
+            await _restore_history(codex, app, thread)
+            shown |= await _history(app, thread["id"], int(start), arguments.limit)
+    return _as_reply({"thread": shown})
+
+
+async def fork_thread(codex: Codex, arguments: ForkThread, call: Call) -> Reply:
+    policy = await codex.policy_of(arguments.threadId)
+    async with codex.connect(loads=True) as app:
+        params = msgspec.structs.asdict(arguments)
+        thread = (await codex.load(app, "thread/fork", policy, config={}, **params))["thread"]
+        app.let_go(thread["id"])
+        codex.threads.save(thread["id"], policy)
+    data = {"sourceThreadId": arguments.threadId, "thread": _shown(thread)}
+    return Reply(f"Forked into thread {thread['id']}; continue it with codex-reply.", data)
+
+
+async def archive_thread(codex: Codex, arguments: OnThread, call: Call) -> Reply:
+    """Serves unarchive too."""
+    thread_id, verb = arguments.threadId, call.tool.removeprefix("codex-thread-")
+    await codex.policy_of(thread_id)
+    async with codex.threads.lease(thread_id), codex.connect() as app:
+        reply = await app.change_once_unloaded(f"thread/{verb}", threadId=thread_id)
+    data = {"sourceThreadId": thread_id, "thread": _shown(reply.get("thread") or {})}
+    return Reply(f"Thread {thread_id} is {verb}d.", data)
+
+
+async def get_goal(codex: Codex, arguments: OnThread, call: Call) -> Reply:
+    await codex.policy_of(arguments.threadId)
+    async with codex.connect() as app:
+        reply = await app.read("thread/goal/get", threadId=arguments.threadId)
+    return _as_reply({"threadId": arguments.threadId, "goal": reply["goal"]})
+
+
+async def change_goal(codex: Codex, arguments: SetGoal | OnThread, call: Call) -> Reply:
+    """A running turn takes the change at once. Otherwise it is only stored."""
+    thread_id = arguments.threadId
+    method = "thread/goal/set" if isinstance(arguments, SetGoal) else "thread/goal/clear"
+    params = {k: v for k, v in msgspec.structs.asdict(arguments).items() if v is not None}
+    params |= {"origin": "user"} if isinstance(arguments, SetGoal) else {}
+    await codex.policy_of(thread_id)
+    if (session := codex.session_on(thread_id)) and session.job.accepted and session.follows_goal:
+        async with session.goal_lock:
+            if not session.closing:
+                session.note_goal(goal := (await session.app.change(method, **params)).get("goal"))
+                return _as_reply({"threadId": thread_id, "goal": goal})
+        await session.job.wait_ended()
+    async with (
+        codex.threads.lease(thread_id),
+        codex.connect() as shared,
+        # A server that still has the thread loaded would start on the goal, with nobody watching.
+        codex.connect(private=thread_id in shared.loaded) as app,
+    ):
+        goal = (await app.change(method, **params)).get("goal")
+    data = {"threadId": thread_id, "goal": goal}
+    waiting = goal and goal["status"] == "active"
+    return Reply(
+        as_json(data), data, "Codex takes it up at the next codex-reply." if waiting else ""
+    )

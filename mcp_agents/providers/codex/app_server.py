@@ -1,0 +1,162 @@
+"""One running App Server: requests with their failure rules, and events routed by thread."""
+
+from pathlib import Path
+from typing import Any, Protocol
+
+import msgspec
+import tenacity
+import trio
+
+from mcp_agents import jsonl, jsonrpc
+from mcp_agents.errors import ToolError
+from mcp_agents.providers.codex.home import UserHome, unavailable
+from mcp_agents.settings import Settings
+from mcp_agents.tools import Json
+from supervisors import Generation
+
+READ_TIMEOUT = 30
+UNLOAD_PATIENCE, UNLOAD_POLL = 15, 0.05
+# Nearly all of Codex's errors have one code, so only their words tell them apart.
+STILL_LOADED = ("already has an active writer", "is closing")
+HINTS = {
+    ("no rollout found", "thread not found", "thread not loaded", "invalid session id"): (
+        "this project has no such thread; see codex-thread-list"
+    ),
+    ("is archived",): "use codex-thread-unarchive first",
+}
+
+
+class Listener(Protocol):
+    def on_frame(self, frame: jsonrpc.Frame, thread_id: str) -> None: ...
+    def on_oversized(self, line: jsonl.Oversized) -> None: ...
+    def wake(self) -> None: ...
+
+
+class _Addressed(msgspec.Struct, gc=False):
+    threadId: str | None = None
+
+
+_ADDRESS = msgspec.json.Decoder(_Addressed | None)
+
+
+def outcome_unknown() -> ToolError:
+    return ToolError(
+        "codex_outcome_unknown",
+        "Codex died or stopped answering after the work was sent; it was not repeated, so check "
+        "the workspace, then reply to the thread",
+    )
+
+
+def _still_loaded(error: BaseException) -> bool:
+    return isinstance(error, ToolError) and error.code == "codex_thread_busy"
+
+
+class AppServer:
+    def __init__(
+        self, generation: Generation, settings: Settings, user: UserHome, home: Path
+    ) -> None:
+        self.generation = generation
+        self.user = user
+        self.home = home
+        self.pid = 0
+        self.version: tuple[int, ...] = ()
+        self.peer = jsonrpc.Peer()
+        self.listeners: dict[str, Listener] = {}
+        self.sole_user: Listener | None = None  # gets its subagents' events too
+        self.loaded: set[str] = set()
+        self.rate_limits: Json = {}
+        self.signed_in = True
+        self._settings = settings
+        self._models: list[Json] | None = None
+
+    async def read(self, method: str, **params: object) -> Any:
+        with trio.move_on_after(READ_TIMEOUT):
+            return await self.answer_to(self.peer.request(method, params)[1], changes=False)
+        self.generation.retire()
+        message = f"Codex did not answer {method} within {READ_TIMEOUT} s; call again"
+        raise ToolError("codex_app_server_timeout", message)
+
+    async def change(self, method: str, **params: object) -> Any:
+        """Once sent it is seen through, even if cancelled: only the answer says what to undo."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        with trio.move_on_after(self._settings.mutation_timeout, shield=True):
+            return await self.answer_to(self.peer.request(method, params)[1], changes=True)
+        self.generation.stop()
+        raise outcome_unknown()
+
+    async def change_once_unloaded(self, method: str, **params: object) -> Any:
+        """For a thread that this or another server has finished with, but may not have let go."""
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(_still_loaded),
+            wait=tenacity.wait_fixed(UNLOAD_POLL),
+            stop=tenacity.stop_after_attempt(int(UNLOAD_PATIENCE / UNLOAD_POLL)),
+            reraise=True,
+        )
+        return await retrying(self.change, method, **params)
+
+    async def answer_to(self, pending: jsonrpc.Pending, *, changes: bool) -> Any:
+        try:
+            return await pending.result()
+        except jsonrpc.Closed:
+            raise outcome_unknown() if changes else unavailable("Codex died; call again") from None
+        except jsonrpc.Refused as refusal:
+            said = str(refusal)[:1000]
+        if any(words in said for words in STILL_LOADED):
+            message = "another Codex process has this thread open; close it there and call again"
+            raise ToolError("codex_thread_busy", message)
+        hints = [hint for signs, hint in HINTS.items() if any(sign in said for sign in signs)]
+        raise ToolError("codex_app_server_error", "; ".join([f"Codex refused: {said}", *hints]))
+
+    async def sign_in(self) -> None:
+        if key := self.user.api_key:
+            await self.change("account/login/start", type="apiKey", apiKey=key)
+        elif not self.user.has_login_file:  # With one, asking would cost a trip to the backend.
+            try:
+                account = await self.read("account/read")
+            except ToolError:
+                return
+            self.signed_in = bool(account["account"] or not account["requiresOpenaiAuth"])
+
+    async def models(self) -> list[Json]:
+        if self._models is None:
+            self._models = (await self.read("model/list", includeHidden=True, limit=1000))["data"]
+        return self._models
+
+    async def list_threads(self, **query: object) -> Any:
+        # From the index alone, which is twenty times faster, and whatever their model provider.
+        return await self.read("thread/list", useStateDbOnly=True, modelProviders=[], **query)
+
+    def let_go(self, thread_id: str) -> None:
+        """Have a thread that runs no turn unloaded."""
+        self.peer.request("thread/unsubscribe", {"threadId": thread_id})
+
+    async def read_from(self, stream: trio.abc.ReceiveStream) -> None:
+        await self.peer.read(stream, self._on_frame, self._on_oversized)
+
+    def close(self) -> None:
+        self.generation.retire()
+        self.peer.close()
+        for listener in self.listeners.values():
+            listener.wake()
+
+    def _on_frame(self, frame: jsonrpc.Frame) -> None:
+        address = _ADDRESS.decode(frame.params)
+        thread_id = (address and address.threadId) or ""
+        if frame.method == "thread/closed":
+            self.loaded.discard(thread_id)
+        elif listener := self.listeners.get(thread_id) or (thread_id and self.sole_user):
+            listener.on_frame(frame, thread_id)
+        elif frame.id is not None:
+            self.refuse(frame)
+        elif frame.method == "account/rateLimits/updated":
+            self.rate_limits = msgspec.json.decode(frame.params).get("rateLimits") or {}
+
+    def refuse(self, request: jsonrpc.Frame) -> None:
+        error = {"code": jsonrpc.METHOD_NOT_FOUND, "message": "not supported by this client"}
+        self.peer.send(id=request.id, error=error)
+
+    def _on_oversized(self, line: jsonl.Oversized) -> None:
+        ends = line.head + line.tail
+        owners = [each for key, each in self.listeners.items() if key.encode() in ends]
+        for listener in owners or self.listeners.values():  # If it could be anyone's answer.
+            listener.on_oversized(line)

@@ -1,0 +1,292 @@
+"""One job's hold on one loaded thread: it follows the turns there, and leaves nothing running.
+
+Events are applied as they are read, with no queue between, so a flood costs no memory.
+"""
+
+import math
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+import trio
+
+from mcp_agents import jsonl, jsonrpc
+from mcp_agents.errors import ToolError
+from mcp_agents.jobs.interactions import Interaction, Question
+from mcp_agents.jobs.job import Job
+from mcp_agents.jobs.runtime import Runtime
+from mcp_agents.jobs.steering import not_active
+from mcp_agents.providers.codex import requests, turn
+from mcp_agents.providers.codex.app_server import AppServer, outcome_unknown
+from mcp_agents.providers.codex.turn import Item, Turn
+from mcp_agents.tools import Json
+from supervisors import open_companions
+
+INTERRUPT_RETRY = 0.05
+GOAL_SETTLING = 0.05  # a goal's next turn may already be on its way when the goal is paused
+NOT_ACTIVITY = ("error", "warning")  # Codex retries an unreachable model for ever.
+
+
+class Session:
+    def __init__(
+        self, runtime: Runtime, app: AppServer, job: Job, on_change: Callable[[], None]
+    ) -> None:
+        self.app = app
+        self.job = job
+        self.thread_id = ""
+        self.turn: Turn | None = None  # the running one
+        self.finished: deque[Turn] = deque()
+        self.follows_goal = True
+        self.goal_active = self.had_goal = False
+        self.closing = False
+        self.completes_job = False  # whether the running turn's answer is the job's, as it is
+        self.goal_lock = trio.Lock()
+        self._runtime = runtime
+        self._on_change = on_change
+        self._news = trio.Event()
+        self._failure: ToolError | None = None
+        self._errands: deque[Callable[[], Awaitable[None]]] = deque()
+        self._requests: dict[jsonrpc.RequestId | None, trio.CancelScope] = {}
+        self._edit = ""
+        self._totals: dict[str, int] = {}
+        self._asked = 0
+        self._handlers: dict[str | None, Callable[[Json], None]] = {
+            "thread/goal/updated": lambda params: self.note_goal(params["goal"]),
+            "thread/goal/cleared": lambda params: self.note_goal(None),
+            "thread/tokenUsage/updated": self._on_usage,
+            "serverRequest/resolved": self._on_resolved,
+            "mcpServer/startupStatus/updated": self._on_mcp_status,
+            "model/rerouted": lambda params: self.job.facts.update(model=params["toModel"]),
+        }
+
+    def attach(self, thread_id: str) -> None:
+        self.thread_id = thread_id
+        self.app.listeners[thread_id] = self
+
+    @property
+    def turn_id(self) -> str | None:
+        return self.turn.id if self.turn else None
+
+    # Events, as the App Server's reader delivers them.
+
+    def wake(self) -> None:
+        self._news.set()
+        self._news = trio.Event()
+        self._on_change()
+
+    def on_frame(self, frame: jsonrpc.Frame, thread_id: str) -> None:
+        method = frame.method
+        if method not in NOT_ACTIVITY:
+            self.job.last_activity = trio.current_time()
+        try:
+            if frame.id is not None:
+                self._on_request(frame)
+            elif method in turn.EVENTS:
+                if thread_id == self.thread_id:
+                    self._on_event(turn.EVENTS[method].decode(frame.params))
+            elif method in self._handlers:
+                self._handlers[method](msgspec.json.decode(frame.params))
+        except (msgspec.DecodeError, LookupError, TypeError):
+            message = f"Codex sent a {method} event that cannot be read; update mcp-agents"
+            self._fail(ToolError("codex_protocol_error", message))
+
+    def on_oversized(self, line: jsonl.Oversized) -> None:
+        message = "Codex sent a message over 64 MiB; ask for the output to be written to a file"
+        self._fail(ToolError("result_too_large", message))
+        if b'"turn/completed"' in line.head[:64]:
+            self.turn = None
+
+    def note_goal(self, goal: Json | None) -> None:
+        self.goal_active = self.follows_goal and goal is not None and goal["status"] == "active"
+        self.had_goal |= self.goal_active
+        self.wake()
+
+    def _fail(self, error: ToolError) -> None:
+        self._failure = self._failure or error
+        self.wake()
+
+    def _on_event(self, event: turn.Event) -> None:
+        if self.turn is None and not isinstance(event, turn.TurnStarted):
+            return  # about a command that has outlived its turn
+        self.turn = current = turn.advance(self.turn or Turn(), event)
+        match event:
+            case turn.ItemStarted(item):
+                self.job.command = item.command or self.job.command
+                self._edit = ", ".join(change.path for change in item.changes) or self._edit
+                if label := turn.activity(current, item):
+                    self.job.report(label)
+            case turn.ItemCompleted(item):
+                self._on_item(item)
+                self.job.partial = current.answer
+            case turn.Errored(willRetry=True):
+                self.job.report("retrying its model")
+            case turn.TurnStarted():
+                self.wake()
+            case turn.TurnCompleted():
+                if self.completes_job and current.ending == "completed" and not self._failure:
+                    self.job.answer = current.answer  # even if a cancel was on its way
+                self.completes_job = False
+                self.finished.append(current)
+                self.turn = None
+                self.wake()
+
+    def _on_item(self, item: Item) -> None:
+        if item.type == "commandExecution":
+            self.job.command = ""
+        if item.status == "declined":
+            self.job.warn("an action was declined, and did not run")
+        elif item.type == "agentMessage" and turn.is_question(item):
+            questions = requests.questions_in(item.text, item.questions, self._asked + 1)
+            self._asked += len(questions)
+            self.job.facts.setdefault("questions", []).extend(msgspec.to_builtins(questions))
+            if self.job.background:
+                self._errands.append(partial(self._offer, questions))
+                self.wake()
+        elif item.type == "agentMessage" and item.phase == "commentary":
+            self.job.comment(item.text)
+            self.job.report(item.text)
+
+    def _on_usage(self, params: Json) -> None:
+        usage, thread_id = params["tokenUsage"], params["threadId"]
+        # Codex repeats the last figures at a resume and after a failure.
+        total, before = usage["total"]["totalTokens"], self._totals.get(thread_id)
+        self._totals[thread_id] = total
+        if total != before and self.turn_id:
+            spent = self.job.facts.setdefault("usage", dict.fromkeys(turn.USAGE, 0))
+            for name in spent:
+                spent[name] += usage["last"].get(name, 0)
+
+    def _on_mcp_status(self, params: Json) -> None:
+        if params["status"] == "failed":
+            self.job.warn(f"the MCP server {params['name']} did not start")
+
+    def _on_resolved(self, params: Json) -> None:
+        if scope := self._requests.get(params["requestId"]):
+            scope.cancel()
+
+    def _on_request(self, frame: jsonrpc.Frame) -> None:
+        if frame.method not in requests.REFUSALS:
+            self.app.refuse(frame)
+            return
+        self._requests[frame.id] = trio.CancelScope()
+        self._errands.append(partial(self._settle, frame, self._edit))
+        self.wake()
+
+    async def _settle(self, request: jsonrpc.Frame, paths: str) -> None:
+        method, params = str(request.method), msgspec.json.decode(request.params)
+        answer = requests.REFUSALS[method]
+        try:
+            with self._requests[request.id]:
+                answer = await requests.settle(self._runtime, self.job, method, params, paths)
+        except ToolError as error:
+            self._fail(error)
+        finally:
+            self.app.peer.send(id=request.id, result=answer)
+            del self._requests[request.id]
+            self.wake()
+
+    async def _offer(self, questions: list[Question]) -> None:
+        """Questions that are answered in time steer the turn. The others go out with its result."""
+        lifetime = self._runtime.settings.interaction_timeout
+        interaction = Interaction(
+            "user_input", self.turn_id, lifetime=lifetime, questions=questions
+        )
+        with suppress(ToolError):
+            answers = await self.job.ask(interaction)
+            if isinstance(answers, dict) and (message := requests.as_message(questions, answers)):
+                await self.steer(message)
+                left = [q for q in self.job.facts.pop("questions") if not answers.get(q["id"])]
+                self.job.facts.update({"questions": left} if left else {})
+
+    # What the job does.
+
+    async def begin(self, method: str, *, completes_job: bool = True, **params: object) -> None:
+        """Send the work. From here on it may have had effects."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        self.turn, self.completes_job = Turn(), completes_job
+        try:
+            with trio.CancelScope(shield=True):
+                await self.app.change(method, threadId=self.thread_id, **params)
+        except ToolError as error:
+            if error.code != "codex_outcome_unknown":
+                self.turn = None
+            raise
+        self.job.touch()
+
+    async def next_turn(self, patience: float = math.inf) -> Turn | None:
+        """The next turn to end, or None if none runs and no goal starts one within `patience`."""
+        idle = self._runtime.settings.codex_idle_timeout or math.inf
+        async with open_companions() as nursery:
+            while not self._failure:
+                if self.finished:
+                    return self.finished.popleft()
+                if self.app.peer.closed:
+                    raise outcome_unknown()
+                while self._errands:
+                    nursery.start_soon(self._errands.popleft())
+                quiet = math.inf if self._requests else idle if self.turn else patience
+                deadline = self.job.last_activity + quiet
+                if not self.turn and (not self.goal_active or trio.current_time() >= deadline):
+                    return None
+                if trio.current_time() >= deadline:
+                    raise _idle(idle, self.turn)
+                with trio.move_on_at(deadline):
+                    await self._news.wait()
+        raise self._failure
+
+    async def steer(self, prompt: str) -> Json:
+        while self.turn and not self.turn.id and not (self.closing or self.app.peer.closed):
+            await self._news.wait()
+        if self.closing or not (turn_id := self.turn_id):
+            raise not_active("codex", self.thread_id)
+        text = [{"type": "text", "text": prompt}]
+        try:
+            await self.app.change(
+                "turn/steer", threadId=self.thread_id, expectedTurnId=turn_id, input=text
+            )
+        except ToolError as error:
+            ended = "active turn" in error.message
+            raise not_active("codex", self.thread_id) if ended else error from None
+        return {"turnId": turn_id}
+
+    async def set_goal(self, **fields: object) -> Json:
+        reply = await self.app.change("thread/goal/set", threadId=self.thread_id, **fields)
+        goal: Json = reply["goal"]
+        self.note_goal(goal)
+        return goal
+
+    async def release(self, *, pause_goal: bool) -> None:
+        """Stop the goal, the turn and its commands, then let go. The caller bounds this."""
+        self.closing = True
+        self.wake()
+        async with self.goal_lock:
+            if self.goal_active and pause_goal:
+                await self._undo("thread/goal/set", status="paused")
+        if self.had_goal:
+            await trio.sleep(GOAL_SETTLING)
+        while self.turn and not self.app.peer.closed:
+            if self.turn.id:  # Codex refuses an interrupt until it has announced the turn.
+                with suppress(ToolError):
+                    await self._undo("turn/interrupt", turnId=self.turn.id)
+            if self.turn:
+                with trio.move_on_after(INTERRUPT_RETRY):
+                    await self._news.wait()
+        if self.thread_id in self.app.loaded:
+            await self._undo("thread/backgroundTerminals/clean")
+            await self._undo("thread/unsubscribe")
+
+    async def _undo(self, method: str, **params: object) -> None:
+        # Unlike `change`, its silence ends no other turn.
+        _, pending = self.app.peer.request(method, {"threadId": self.thread_id} | params)
+        await self.app.answer_to(pending, changes=True)
+
+
+def _idle(limit: float, running: Turn | None) -> ToolError:
+    cause = running and running.failure and f" (last error: {running.failure.message[:300]})"
+    return ToolError(
+        "codex_idle_timeout",
+        f"Codex did nothing for {limit:g} s{cause or ''} and was stopped; check that its model "
+        "can be reached, or raise --codex_idle_timeout",
+    )

@@ -1,0 +1,178 @@
+"""What a Codex turn's events add up to. No I/O happens here.
+
+A thread has one writer, so every turn event on it is ours and ids need no matching. Completed
+items are the answer, never deltas. The first terminal event wins.
+"""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from mcp_agents.errors import ToolError
+from mcp_agents.tools import Json
+
+USAGE = ("inputTokens", "cachedInputTokens", "outputTokens", "reasoningOutputTokens", "totalTokens")
+NEARLY_SPENT = 90
+
+
+class Item(msgspec.Struct):
+    type: str
+    id: str = ""
+    text: str = ""
+    phase: str | None = None
+    delivery: str | None = None
+    questions: list[Json] | None = None
+    review: str = ""
+    command: str = ""
+    status: Any = None
+    changes: list["Change"] = []
+
+
+class Change(msgspec.Struct):
+    path: str
+
+
+class Failure(msgspec.Struct):
+    message: str = ""
+    codexErrorInfo: str | Json | None = None
+
+
+class NativeTurn(msgspec.Struct):
+    id: str
+    status: str = ""
+    error: Failure | None = None
+
+
+class TurnStarted(msgspec.Struct):
+    turn: NativeTurn
+
+
+class TurnCompleted(msgspec.Struct):
+    turn: NativeTurn
+
+
+class ItemStarted(msgspec.Struct):
+    item: Item
+
+
+class ItemCompleted(msgspec.Struct):
+    item: Item
+
+
+class Errored(msgspec.Struct):
+    error: Failure
+    willRetry: bool = False
+
+
+Event = TurnStarted | TurnCompleted | ItemStarted | ItemCompleted | Errored
+EVENTS: dict[str, msgspec.json.Decoder[Any]] = {
+    "turn/started": msgspec.json.Decoder(TurnStarted),
+    "turn/completed": msgspec.json.Decoder(TurnCompleted),
+    "item/started": msgspec.json.Decoder(ItemStarted),
+    "item/completed": msgspec.json.Decoder(ItemCompleted),
+    "error": msgspec.json.Decoder(Errored),
+}
+
+
+class Turn(msgspec.Struct, frozen=True):
+    id: str | None = None  # as `turn/started` gave it: a review's other id cannot be interrupted
+    ending: str | None = None  # completed, interrupted or failed
+    verdict: str | None = None
+    last_said: str = ""
+    failure: Failure | None = None
+    commands: int = 0
+    edits: int = 0
+
+    @property
+    def answer(self) -> str:
+        return self.last_said if self.verdict is None else self.verdict
+
+
+def advance(turn: Turn, event: Event) -> Turn:
+    if turn.ending:
+        return turn
+    match event:
+        case TurnStarted(native):
+            return replace(turn, id=native.id)
+        case TurnCompleted(native):
+            return replace(
+                turn, ending=native.status or "failed", failure=native.error or turn.failure
+            )
+        case Errored(failure):
+            return replace(turn, failure=failure)
+        case ItemStarted(Item(type="commandExecution")):
+            return replace(turn, commands=turn.commands + 1)
+        case ItemStarted(Item(type="fileChange")):
+            return replace(turn, edits=turn.edits + 1)
+        case ItemCompleted(Item(type="exitedReviewMode", review=review)):
+            return replace(turn, verdict=review)
+        case ItemCompleted(Item(type="agentMessage") as item) if not is_question(item):
+            verdict = item.text if item.phase == "final_answer" else turn.verdict
+            return replace(turn, verdict=verdict, last_said=item.text)
+    return turn
+
+
+def is_question(item: Item) -> bool:
+    """Codex labels a question that it asks in passing as a final answer."""
+    return item.delivery == "async" or bool(item.questions)
+
+
+def activity(turn: Turn, item: Item) -> str | None:
+    """A label that gives nothing away."""
+    return {
+        "reasoning": "thinking",
+        "plan": "planning",
+        "commandExecution": f"running command {turn.commands}",
+        "fileChange": f"making edit {turn.edits}",
+        "mcpToolCall": "calling a tool",
+        "webSearch": "searching the web",
+        "collabAgentToolCall": "working with subagents",
+        "enteredReviewMode": "reviewing",
+        "contextCompaction": "compacting its context",
+    }.get(item.type)
+
+
+def _fullest_window(rate_limits: Json) -> Json:
+    windows = [rate_limits.get(name) or {} for name in ("primary", "secondary")]
+    return max(windows, key=lambda each: (each.get("usedPercent", 0), each.get("resetsAt") or 0))
+
+
+def _reset_time(window: Json) -> str | None:
+    moment = window.get("resetsAt")
+    return moment and datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def quota_warning(rate_limits: Json) -> str | None:
+    window = _fullest_window(rate_limits)
+    if (used := window.get("usedPercent", 0)) < NEARLY_SPENT:
+        return None
+    resets = _reset_time(window)
+    return f"{used:g}% of the Codex quota is spent" + (f"; it resets at {resets}" if resets else "")
+
+
+def login_rejected() -> ToolError:
+    return ToolError(
+        "codex_auth_invalidated",
+        "Codex's login was rejected; run `codex login`, or correct the API key, and call again",
+        action="reauthenticate_and_restart",
+    )
+
+
+def error_of(turn: Turn, rate_limits: Json) -> ToolError | None:
+    if turn.ending == "completed":
+        return None
+    if turn.ending == "interrupted":
+        message = "the turn was interrupted; check the workspace, then reply to the thread"
+        return ToolError("codex_turn_interrupted", message)
+    failure = turn.failure or Failure("Codex gave no reason")
+    kind = failure.codexErrorInfo
+    if kind == "unauthorized":  # By type alone: a command's output may say "unauthorized" too.
+        return login_rejected()
+    fields: Json = {"reason": next(iter(kind), None) if isinstance(kind, dict) else kind}
+    step = "reply to the thread to try again"
+    if kind == "usageLimitExceeded" and (resets := _reset_time(_fullest_window(rate_limits))):
+        fields["resetsAt"], step = resets, f"the limit resets at {resets}"
+    message = f"the turn failed: {failure.message[:2000].rstrip('.')}; {step}"
+    return ToolError("codex_turn_failed", message, **{k: v for k, v in fields.items() if v})
