@@ -44,3 +44,5 @@ test: lint clis system
 
 catalog: install
 	$(BIN)/python -m mcp_agents.transports.generate
+
+-include bench/targets.mk
