@@ -171,12 +171,12 @@ async def test_the_downstream_never_comes_from_the_workspace(lab, world):
     world.script("chrome-devtools-mcp", "#!/bin/sh\nexit 9\n").rename(
         planted / "chrome-devtools-mcp"
     )
-    world.script("npx", '#!/bin/sh\necho "npx $*" >&2\nexit 5\n')
+    world.script("npx", '#!/bin/sh\necho "npx in $PWD: $*" >&2\nexit 5\n')
     env = {"PATH": f"{planted}:node_modules/.bin:{world.env['PATH']}"}
     async with lab.bridge(env=env, opened=False) as client:
         assert await client.process.wait() == 5
-        await until(lambda: "-y chrome-devtools-mcp@latest --browserUrl" in client.stderr)
-    assert f"[chrome-devtools] npx --prefix={world.state}/browser/npx " in client.stderr
+        await until(lambda: "--package=chrome-devtools-mcp@latest" in client.stderr)
+    assert f"[chrome-devtools] npx in {world.state}/browser/npx: " in client.stderr
 
 
 async def test_a_timeout_too_small_to_acquire_in_is_refused(lab, world):

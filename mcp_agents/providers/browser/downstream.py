@@ -114,9 +114,9 @@ class Downstream:
                         self._receive(line)
             drained.set()
 
-        argv, env = launch.command(self._settings, self.port)
+        argv, env, cwd = launch.command(self._settings, self.port)
         stderr, drained = children.Stderr(), trio.Event()
-        async with open_process_tree(argv, env=env) as tree, open_companions() as nursery:
+        async with open_process_tree(argv, env=env, cwd=cwd) as tree, open_companions() as nursery:
             nursery.start_soon(write)
             nursery.start_soon(read)
             nursery.start_soon(stderr.drain, tree.stderr, "chrome-devtools")

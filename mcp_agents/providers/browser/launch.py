@@ -39,18 +39,19 @@ def _prepare_log(path: Path) -> None:
             os.fchmod(fd, 0o600)
 
 
-def command(settings: Settings, port: int) -> tuple[list[str], dict[str, str]]:
-    """The argv and environment. Raises `OSError`."""
+def command(settings: Settings, port: int) -> tuple[list[str], dict[str, str], Path]:
+    """The argv, environment and directory. Raises `OSError`."""
     env = children.environment(**{f"CHROME_DEVTOOLS_MCP_NO_{name}": "1" for name in OPT_OUTS})
-    argv = list(settings.browser_command)
+    argv, cwd = list(settings.browser_command), Path()
     if not argv:
         entries = [entry for entry in os.get_exec_path(env) if not _of_workspace(entry)]
         env["PATH"] = os.pathsep.join(entries)
         argv = [PROGRAM]
         if not shutil.which(PROGRAM, path=env["PATH"]):
-            # Without a prefix, npx would use the workspace's node_modules and its .npmrc.
-            prefix = state.private_dir(state.provider_root(settings) / "npx")
-            argv = ["npx", f"--prefix={prefix}", "-y", f"{PROGRAM}@latest"]
+            # npx obeys the .npmrc where it runs, and puts node_modules/.bin there on PATH.
+            cwd = state.private_dir(state.provider_root(settings) / "npx")
+            argv = ["npx", f"--prefix={cwd}", "-y", f"--package={PROGRAM}@latest", "--"]
+            argv += ["sh", "-c", f'cd "$0" && exec {PROGRAM} "$@"', os.getcwd()]
     argv += ["--browserUrl", f"http://{HOST}:{port}"]
     argv += ["--no-usage-statistics", "--no-performance-crux", "--no-page-id-routing"]
     if settings.browser_log_file:
@@ -58,4 +59,4 @@ def command(settings: Settings, port: int) -> tuple[list[str], dict[str, str]]:
         argv += ["--logFile", str(path)]
     for pattern in settings.browser_allowed_url_pattern:
         argv += ["--allowedUrlPattern", pattern]
-    return argv, env
+    return argv, env, cwd
