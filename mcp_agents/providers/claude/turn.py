@@ -191,16 +191,16 @@ def _failure(result: Result, *, switched: bool) -> ToolError:
         problem = "is not signed in" if result.api_error_status != 401 else "had its login rejected"
         return ToolError(
             "claude_auth_failed",
-            f"Claude Code {problem}; run claude auth login, or set a valid ANTHROPIC_API_KEY. Codex "
-            'forwards that only with env_vars = ["ANTHROPIC_API_KEY"] in this server\'s entry in '
-            "config.toml, and likewise CLAUDE_CODE_OAUTH_TOKEN and ANTHROPIC_BASE_URL",
+            f"Claude Code {problem}; run claude auth login, or set a valid ANTHROPIC_API_KEY. "
+            'Codex forwards that only with env_vars = ["ANTHROPIC_API_KEY"] in this server\'s '
+            "entry in config.toml, and likewise CLAUDE_CODE_OAUTH_TOKEN and ANTHROPIC_BASE_URL",
         )
     if result.needs_credits:
         why = "so does the default one" if switched else "work had begun, so it was not repeated"
         message = f"the model needs usage credits, and {why}; add credits or choose another model"
         return ToolError("claude_credits_exhausted", message)
     if result.startup_failure_reason == "sandbox_required_unavailable":
-        return no_sandbox(reason)
+        return _no_sandbox(reason)
     if result.startup_failure_reason == "resume_target_not_found":
         message = "Claude Code has no transcript of that thread (any more); start a new one"
         return ToolError("claude_thread_not_found", message)
@@ -210,7 +210,7 @@ def _failure(result: Result, *, switched: bool) -> ToolError:
     return ToolError("claude_turn_failed", f"Claude Code failed: {reason}")
 
 
-def no_sandbox(reason: str) -> ToolError:
+def _no_sandbox(reason: str) -> ToolError:
     return ToolError(
         "claude_sandbox_unavailable",
         f"Claude's OS sandbox cannot start ({reason}), so nothing ran; install bubblewrap and "

@@ -1,0 +1,87 @@
+"""What a confined Claude keeps of the settings and instructions that `--restricted` ignores."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from mcp_agents.errors import ToolError
+from mcp_agents.tools import Json
+
+# The last keeps Claude from expiring the user's transcripts sooner than they asked.
+USER_KEYS = (
+    "apiKeyHelper awsAuthRefresh awsCredentialExport gcpAuthRefresh forceLoginMethod "
+    "forceLoginOrgUUID modelOverrides cleanupPeriodDays"
+)
+INSTRUCTIONS_LIMIT = 256 << 10
+_PATH_RULE = re.compile(r"(Read|Edit|Write)\((\./|/(?!/))(.*)\)")
+
+
+class _Permissions(msgspec.Struct):
+    deny: list[str] = []
+    ask: list[str] = []
+
+
+class _Settings(msgspec.Struct):
+    env: Json = {}
+    permissions: _Permissions = msgspec.field(default_factory=_Permissions)
+
+
+def config_dir() -> Path:
+    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude").resolve()
+
+
+def pattern(path: Path) -> str:
+    """An absolute path as a permission rule spells it, with nothing in it taken for a wildcard."""
+    return "/" + re.sub(r"([][*?\\])", r"\\\1", str(path))
+
+
+def _read(path: Path) -> tuple[Json, _Settings]:
+    try:
+        text = path.read_text("utf-8-sig") if path.is_file() else ""
+        raw = msgspec.json.decode(text.strip() or "{}", type=Json)
+        return raw, msgspec.convert(raw, _Settings)
+    except (OSError, ValueError, msgspec.DecodeError) as error:
+        message = f"{path} cannot be read ({error}), and its deny rules would be lost; repair it"
+        raise ToolError("claude_config_invalid", message) from None
+
+
+def _denials(settings: _Settings, base: Path, *, is_project: bool) -> Iterator[str]:
+    """Nobody is there to ask, so `ask` denies too. Paths are tied to where they were meant."""
+    for rule in (*settings.permissions.deny, *settings.permissions.ask):
+        found = _PATH_RULE.fullmatch(rule)
+        if found and (is_project or found[2] == "/"):
+            yield f"{found[1]}({pattern(base)}/{found[3]})"
+        if not found or found[2] != "/":
+            yield rule
+
+
+def carried_settings(folders: Sequence[Path]) -> Json:
+    """The user's way of signing in, and everyone's deny rules. A project can only restrict."""
+    raw, user = _read(config_dir() / "settings.json")
+    deny = list(_denials(user, config_dir(), is_project=False))
+    for folder in folders:
+        for name in ("settings.json", "settings.local.json"):
+            deny += _denials(_read(folder / ".claude" / name)[1], folder, is_project=True)
+    kept = {key: raw[key] for key in USER_KEYS.split() if key in raw}
+    return kept | {"env": user.env, "permissions": {"deny": deny}}
+
+
+def instructions(folders: Sequence[Path], added: Sequence[Path], hidden: Sequence[Path]) -> str:
+    """Those of `folders`, outermost first, that Claude does not load for the `added` ones."""
+    loaded = ("CLAUDE.md", ".claude/CLAUDE.md")
+    seen = {os.path.realpath(folder / name) for folder in added for name in loaded}
+    parts = []
+    for folder in folders:
+        for name in (*loaded, "AGENTS.md", "CLAUDE.local.md"):
+            real = Path(os.path.realpath(folder / name))
+            # A link must not make us read for the agent what it may not read itself.
+            allowed = real.is_relative_to(folders[0]) and not any(map(real.is_relative_to, hidden))
+            if allowed and str(real) not in seen and os.access(real, os.R_OK) and real.is_file():
+                seen.add(str(real))
+                with real.open(encoding="utf-8-sig", errors="replace") as file:
+                    text = file.read(INSTRUCTIONS_LIMIT)
+                parts.append(f"Project instructions from {folder / name}:\n\n{text}")
+    return "\n\n".join(parts)

@@ -1,0 +1,127 @@
+"""Claude's OS sandbox: whether it works here, what it must guard, and what it leaves behind."""
+
+import os
+import re
+import shutil
+import stat
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from subprocess import CalledProcessError
+
+import trio
+
+import mcp_agents
+import supervisors
+from mcp_agents import children, state
+from mcp_agents.jobs.runtime import Runtime
+from mcp_agents.providers.claude.preferences import config_dir
+from supervisors import OutputTooLarge, run_process_tree
+
+PROBE = "bwrap --ro-bind / / --dev /dev --proc /proc --unshare-net --unshare-pid /bin/sh -c :"
+PATIENCE = 10
+# While a command runs, the sandbox blocks these names with empty read-only files.
+PLACEHOLDERS = (
+    ".bash_profile .bashrc .gitconfig .gitmodules .idea .mcp.json .profile .ripgreprc .vscode "
+    ".zprofile .zshrc"
+)
+_NAMES_A_PROGRAM = re.compile(
+    r"diff\.(external|.+\.(command|textconv))|(filter|hook|pager|protocol)\..+|gpg\..*program"
+    r"|core\.(fsmonitor|pager|sshcommand|askpass|gitproxy|alternaterefscommand)"
+    r"|merge\..+\.driver|remote\..+\.(uploadpack|vcs)|credential\..*helper"
+)
+
+
+async def sandbox_problem() -> str | None:
+    """Why Claude's OS sandbox cannot start on this machine, or None if it can."""
+    needed = ["sandbox-exec"] if sys.platform == "darwin" else ["bwrap", "socat"]
+    if missing := [program for program in needed if not shutil.which(program)]:
+        return f"{' and '.join(missing)} not found"
+    if "bwrap" not in needed:
+        return None
+    with suppress(OSError, OutputTooLarge), trio.move_on_after(PATIENCE):
+        done = await run_process_tree(PROBE.split())
+        said = children.printable(done.stderr.decode(errors="replace")).strip()[:200]
+        return said or "bwrap failed" if done.returncode else None
+    return "bwrap does not run"
+
+
+def hidden_paths(runtime: Runtime) -> list[Path]:
+    """The bridge's state, and the files in which either agent may keep a credential."""
+    home, claude = Path.home(), config_dir()
+    codex = Path(os.environ.get("CODEX_HOME") or home / ".codex")
+    own = (".credentials.json", ".claude.json", "settings.json", "backups")
+    paths = [home / ".claude.json", home / ".config/anthropic", *(claude / name for name in own)]
+    paths += [codex / "auth.json", codex / ".env"]
+    return [*runtime.secret_paths, *(Path(os.path.realpath(path)) for path in paths)]
+
+
+def guarded_paths(cwd: Path, project: Path, *, in_repository: bool) -> list[Path]:
+    """What lies in `cwd` that the bridge, an agent or git would later run without a sandbox."""
+    folders = {cwd, project, *project.parents}
+    paths = [folder / name for folder in folders for name in (".claude", ".codex", ".mcp.json")]
+    # A placeholder named .git would hide the repository above it.
+    paths += [f / ".git" for f in folders if os.path.lexists(f / ".git") or not in_repository]
+    paths += [config_dir(), Path.home() / ".config/git", Path(sys.prefix)]
+    paths += map(Path, (*mcp_agents.__path__, *supervisors.__path__, *program_path()))
+    paths += [Path(os.path.realpath(found)).parent for found in [shutil.which("claude")] if found]
+    paths += [Path(home) for home in [os.environ.get("CODEX_HOME")] if home]
+    spellings = {spelling for path in paths for spelling in (path, Path(os.path.realpath(path)))}
+    return sorted(path for path in spellings if cwd in path.parents)
+
+
+def program_path() -> list[str]:
+    """PATH without its relative entries, which would find programs in the workspace."""
+    return list(filter(os.path.isabs, os.get_exec_path()))
+
+
+async def git_runs_programs(top: Path) -> bool:
+    """Whether reading this repository, or a submodule, could run what its own config names."""
+
+    async def git(*arguments: str) -> list[str]:
+        env = children.environment(PATH=os.pathsep.join(program_path()))
+        done = await run_process_tree(["git", *arguments, "-z"], cwd=top, env=env, limit=256 << 20)
+        done.check_returncode()
+        return os.fsdecode(done.stdout).split("\0")
+
+    if not os.path.lexists(top / ".git"):
+        return False
+    with suppress(OSError, OutputTooLarge, CalledProcessError), trio.move_on_after(PATIENCE):
+        listed = await git("config", "--list", "--name-only", "--show-scope")
+        for scope, key in zip(listed[::2], listed[1::2], strict=False):
+            if scope in ("local", "worktree") and _NAMES_A_PROGRAM.fullmatch(key):
+                return True
+        for entry in await git("ls-files", "--stage"):
+            if entry.startswith("160000") and await git_runs_programs(
+                top / entry.split("\t", 1)[1]
+            ):
+                return True
+        return False
+    return True
+
+
+@asynccontextmanager
+async def tidied(runtime: Runtime, cwd: Path, guarded: Sequence[Path]) -> AsyncIterator[None]:
+    """Afterwards, remove the placeholders of a Claude that was killed, and its scratch folder.
+
+    Only the last turn to leave does: removing a mount point lifts another sandbox's guard on it.
+    """
+    names = (*PLACEHOLDERS.split(), ".claude/.cc-writes", ".claude")
+    absent = [p for p in (*(cwd / name for name in names), *guarded) if not os.path.lexists(p)]
+    path = state.private_dir(state.provider_root(runtime.settings) / "turns") / state.digest(cwd)
+    while (lock := state.try_lock(path, shared=True)) is None:
+        await trio.sleep(0.01)
+    try:
+        yield
+    finally:
+        os.close(lock)
+        if (lock := state.try_lock(path)) is not None:
+            for leftover in absent:
+                with suppress(OSError):
+                    found = leftover.lstat()
+                    if (found.st_mode, found.st_size) == (stat.S_IFREG | 0o444, 0):
+                        leftover.unlink()
+                    elif ".claude" in leftover.parts[-2:]:
+                        leftover.rmdir()
+            os.close(lock)
