@@ -1,0 +1,1 @@
+"""`make bench` and `make demo`: the real CLIs on scripted models, in a scratch user's home."""
