@@ -81,6 +81,8 @@ async def test_running_work_is_listed_watched_and_cancelled(world):
             assert re.search(rf"^{job[:8]} +codex-start +running .* ~/\[red\]odd$", piped, re.M)
             tree = (await world.run(BRIDGE, "ps", "--tree")).stdout
             assert f"job {job[:8]} (codex-start)" in tree and f"pid {client.process.pid}" in tree
+            (bridge,) = json.loads((await world.run(BRIDGE, "ps", "--tree", "--json")).stdout)
+            assert bridge["pid"] == client.process.pid and job[:8] in str(bridge["tree"])
             assert "\x1b" not in piped + tree + log.text + listed
             assert COLOUR.search(coloured := await on_terminal(world, "ps"))
             assert not COLOUR.search(await on_terminal(world, "ps", env={"NO_COLOR": "1"}))
