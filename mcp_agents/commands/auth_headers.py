@@ -1,0 +1,34 @@
+"""`mcp-agents http-auth-headers`: what a client's header helper prints."""
+
+import json
+import os
+from urllib.parse import quote
+
+from mcp_agents import flags
+from mcp_agents.commands.usage import Parser
+from mcp_agents.transports import token
+
+
+def _client_directory() -> str:
+    if "CLAUDE_CODE_MCP_SERVER_URL" not in os.environ:
+        return os.getcwd()
+    # Claude Code runs a user-scope helper in its own config directory, through a shell.
+    import psutil
+
+    shells = ("sh", "bash", "dash", "zsh")
+    return next(each for each in psutil.Process().parents() if each.name() not in shells).cwd()
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("http-auth-headers")
+    add = parser.add_argument
+    add("--http-token-file", metavar="PATH", help="if the daemon has one of its own")
+    add("--project-root", action="store_true", help="also name the client's directory as the root")
+    options = parser.parse(arguments)
+    chosen = options.http_token_file
+    flags.parse([] if chosen is None else ["--http-token-file", chosen], os.environ)
+    headers = {"Authorization": f"Bearer {token.read(token.location(chosen))}"}
+    if options.project_root:
+        headers[token.ROOT_HEADER] = quote(os.fsencode(_client_directory()))
+    print(json.dumps(headers, separators=(",", ":")))
+    return 0

@@ -1,0 +1,135 @@
+"""Claude Code and Codex as MCP clients: where their entries are, and what those must say."""
+
+import os
+import re
+import shlex
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from mcp_agents import flags
+from mcp_agents.children import DEPTH_VARIABLE
+from mcp_agents.commands.config_file import ConfigFile, JsonFile, TomlFile
+from mcp_agents.providers.codex.home import UserHome
+from mcp_agents.settings import Settings
+from mcp_agents.tools import Json
+
+SCOPES = ("user", "project")
+LONGEST_CALL = 7200  # a thread's turn, or a wait for one
+# Codex gives its servers little of its environment. These go through if they are ever set,
+FORWARDED = (
+    *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL", "CLAUDE_CODE_OAUTH_TOKEN"),
+    *("CLAUDE_CONFIG_DIR", "HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY"),
+    *("XDG_STATE_HOME", "XDG_DATA_HOME", DEPTH_VARIABLE),
+)
+# and these if they are set now, some only for a Claude that runs on that cloud.
+FORWARDED_IF_SET = {
+    "": r"ANTHROPIC_\w+|CLAUDE_CODE_(USE|SKIP|DISABLE|CLIENT)_\w+|(https?|no)_proxy|CODEX_HOME"
+    r"|DISABLE_(TELEMETRY|AUTOUPDATER|ERROR_REPORTING)|SSL_CERT_(FILE|DIR)",
+    "CLAUDE_CODE_USE_BEDROCK": r"AWS_\w+",
+    "CLAUDE_CODE_USE_VERTEX": r"CLOUD_ML_REGION|GOOGLE_\w+|GCLOUD_PROJECT|VERTEX_\w+",
+    "CLAUDE_CODE_USE_FOUNDRY": r"AZURE_\w+",
+}
+
+
+@dataclass(frozen=True)
+class Client:
+    name: str  # also its program
+    label: str
+    server: str  # our entry's name
+    provider: str
+    port: int  # of the daemon, unless another is chosen
+    table: str
+    helper_key: str
+    timeout_key: str
+    ticks: int  # of that timeout in a second
+    default_timeout: int
+
+    @property
+    def keys(self) -> tuple[str, str]:
+        return self.table, self.server
+
+    def config(self, scope: str) -> ConfigFile:
+        if self is CODEX:
+            home = UserHome.locate() if scope == "user" else Path.cwd() / ".codex"
+            return TomlFile(home / "config.toml")
+        if scope == "project":
+            return JsonFile(Path.cwd() / ".mcp.json")
+        return JsonFile(Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json"))
+
+    def timeout(self, entry: Json) -> float:
+        stated = entry.get(self.timeout_key)
+        return stated / self.ticks if isinstance(stated, int | float) else self.default_timeout
+
+    def expand(self, text: object) -> str:
+        """Claude Code reads ${NAME} and ${NAME:-default}."""
+
+        def value(found: re.Match[str]) -> str:
+            return os.environ.get(found[1], found[0] if found[2] is None else found[2])
+
+        return (
+            re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", value, str(text)) if self is CLAUDE else str(text)
+        )
+
+    def command(self, entry: Json) -> list[str]:
+        """What the client runs for this entry: the bridge, or the daemon's header helper."""
+        try:
+            if "url" in entry:
+                return shlex.split(str(entry.get(self.helper_key, "")))
+            return [str(word) for word in (entry["command"], *entry.get("args", ()))]
+        except (KeyError, TypeError, ValueError):
+            return []
+
+    def is_ours(self, entry: Json) -> bool:
+        named = (re.fullmatch(r"(.*[/:])?mcp[-_]agents(@.*)?", w) for w in self.command(entry))
+        return any(named) or ("url" in entry and "x-mcp-agents-" in str(entry).lower())
+
+    def flags(self, entry: Json) -> list[str]:
+        words = [word for word in self.command(entry) if word != "--project-root"]
+        known = (at for at, word in enumerate(words) if word.partition("=")[0] in flags.FLAGS)
+        return words[next(known, len(words)) :]
+
+    def settings(self, entry: Json) -> Settings:
+        try:
+            return flags.parse([self.expand(word) for word in self.flags(entry)], {})
+        except flags.UsageError as error:
+            raise flags.UsageError(f"in {self.label}'s entry {self.server}: {error}") from None
+
+
+CLAUDE = Client(
+    "claude", "Claude Code", "codex", "codex", 8765,
+    "mcpServers", "headersHelper", "timeout", 1000, 1800,
+)  # fmt: skip
+CODEX = Client(
+    "codex", "Codex", "claude-code", "claude", 8766,
+    "mcp_servers", "http_headers_helper", "tool_timeout_sec", 1, 300,
+)  # fmt: skip
+CLIENTS = {client.name: client for client in (CLAUDE, CODEX)}
+
+
+def claude_settings(scope: str) -> ConfigFile:
+    home = os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude"
+    return JsonFile(Path(home if scope == "user" else Path.cwd() / ".claude", "settings.json"))
+
+
+def own_command() -> list[str]:
+    """Absolute, but not resolved: an installer's link outlives an upgrade."""
+    if os.path.basename(sys.argv[0]) == "__main__.py":
+        return [sys.executable, "-P", "-m", "mcp_agents"]
+    return [os.path.abspath(sys.argv[0])]
+
+
+def longest_call(settings: Settings) -> float:
+    """A turn that is out of time may take the grace to stop, and its error must still arrive."""
+    return (settings.timeout or LONGEST_CALL) + settings.codex_cancel_grace
+
+
+def forwarded() -> list[str]:
+    wanted = [names for key, names in FORWARDED_IF_SET.items() if not key or os.environ.get(key)]
+    present = sorted(name for name in os.environ if re.fullmatch("|".join(wanted), name))
+    return list(dict.fromkeys((*FORWARDED, *present)))
+
+
+def daemon_port(entry: Json) -> int | None:
+    found = re.fullmatch(r"http://(?:127\.0\.0\.1|localhost):(\d{1,5})/mcp", str(entry.get("url")))
+    return int(found[1]) if found else None

@@ -1,0 +1,58 @@
+"""`mcp-agents doctor`: say what would stop a call, and how to mend it. No model is asked."""
+
+import json
+import shutil
+import sys
+import textwrap
+from collections.abc import AsyncIterator
+
+import msgspec
+import trio
+
+from mcp_agents.commands import checks, entry_checks
+from mcp_agents.commands.checks import Finding
+from mcp_agents.commands.clients import CLIENTS
+from mcp_agents.commands.usage import Parser, show
+
+STYLES = {"ok": "green", "warn": "yellow", "fail": "bold red"}
+MARGIN = 26
+
+
+async def _examine() -> list[Finding]:
+    groups = [checks.codex(), checks.claude(), checks.private_state()]
+    groups += [entry_checks.entries(client) for client in CLIENTS.values()]
+    found: list[list[Finding]] = [[] for _ in groups]
+
+    async def collect(group: AsyncIterator[Finding], into: list[Finding]) -> None:
+        into += [finding async for finding in group]
+
+    async with trio.open_nursery() as nursery:
+        for group, into in zip(groups, found, strict=True):
+            nursery.start_soon(collect, group, into)
+    return [finding for group in found for finding in group]
+
+
+def _wrapped(text: str) -> str:
+    if not sys.stdout.isatty():
+        return text
+    width = max(shutil.get_terminal_size().columns - MARGIN, 30)
+    lines = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
+    return f"\n{' ' * MARGIN}".join(lines)
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("doctor")
+    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
+    options = parser.parse(arguments)
+    findings = trio.run(_examine)
+    failures = sum(finding.status == "fail" for finding in findings)
+    if options.json:
+        print(json.dumps({"ok": not failures, "checks": msgspec.to_builtins(findings)}, indent=2))
+        return int(bool(failures))
+    for each in findings:
+        name = f"{each.check} ".ljust(MARGIN - 5)
+        show((each.status.ljust(5), STYLES[each.status]), name, _wrapped(each.detail))
+        if each.fix:
+            show(("fix: ".rjust(MARGIN), "bold"), _wrapped(each.fix))
+    show(f"\n{failures} of {len(findings)} checks failed." if failures else "\nNo check failed.")
+    return int(bool(failures))

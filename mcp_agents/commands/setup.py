@@ -1,0 +1,149 @@
+"""`mcp-agents setup`: register the bridge in Claude Code and in Codex."""
+
+import math
+import os
+import shlex
+import shutil
+from argparse import Namespace
+
+from mcp_agents import flags, providers
+from mcp_agents.commands import clients
+from mcp_agents.commands.clients import CLAUDE, CLIENTS, Client
+from mcp_agents.commands.config_file import ConfigFile
+from mcp_agents.commands.usage import Parser, show
+from mcp_agents.flags import UsageError
+from mcp_agents.tools import Json
+from mcp_agents.transports import token
+
+MARGIN = 270  # for the engine to load and the reply to travel; it makes the default 7500 s
+STDIO_KEYS = ("command", "args", "env", "env_vars", "cwd")
+HTTP_KEYS = (
+    *("url", "headers", "headersHelper"),
+    *("http_headers", "http_headers_helper", "env_http_headers", "bearer_token_env_var"),
+)
+PROJECT_NOTES = {
+    "claude": "Claude Code asks once whether to use a project's servers.",
+    "codex": "Codex reads a project's config only if the project is trusted.",
+}
+
+
+def _reading_tools(client: Client) -> list[str]:
+    return [tool.name for tool in providers.load(client.provider).tools if tool.effect == "reads"]
+
+
+def _merged(old: list[object] | None, new: list[str]) -> list[object]:
+    return [*(old or ()), *(item for item in new if item not in (old or ()))]
+
+
+def _bridge_flags(client: Client, old: Json) -> list[str]:
+    """The user's own flags stay: one of them may be what limits the agent."""
+    kept = [] if "url" in old else client.flags(old)
+    named = any(word.startswith("--provider") for word in kept)
+    return kept if named else ["--provider", client.provider, *kept]
+
+
+def _over_stdio(client: Client, old: Json) -> Json:
+    program, *words = clients.own_command()
+    entry = {key: value for key, value in old.items() if key not in HTTP_KEYS}
+    return entry | {"command": program, "args": words + _bridge_flags(client, old)}
+
+
+def _over_http(client: Client, old: Json, options: Namespace, notes: list[str]) -> Json:
+    # Always named, because Codex does not pass XDG_STATE_HOME on to the helper.
+    file = token.location(options.http_token_file or client.settings(old).http_token_file)
+    port = options.http_port or clients.daemon_port(old) or client.port
+    shared = ["--http-token-file", str(file)]
+    helper = [*clients.own_command(), "http-auth-headers", *shared, "--project-root"]
+    daemon = [*clients.own_command(), *_bridge_flags(client, old), "--transport", "http"]
+    daemon += ["--http-port", str(port), *shared]
+    notes.append(f"{client.label} needs this daemon running:\n  {shlex.join(daemon)}")
+    entry = {key: value for key, value in old.items() if key not in STDIO_KEYS}
+    return entry | {"url": f"http://127.0.0.1:{port}/mcp", client.helper_key: shlex.join(helper)}
+
+
+def _entry(client: Client, file: ConfigFile, options: Namespace, notes: list[str]) -> Json:
+    old = file.get(client.keys) or {}
+    ours = client.is_ours(old)
+    old = old if ours else {}
+    entry = _over_http(client, old, options, notes) if options.http else _over_stdio(client, old)
+    if client.timeout(old) < (needed := clients.longest_call(client.settings(old))):
+        entry[client.timeout_key] = math.ceil(needed + MARGIN) * client.ticks
+    if client is CLAUDE:
+        return {"type": ""} | entry | {"type": "http" if options.http else "stdio"}
+    if not options.http:
+        listed = file.get((*client.keys, "env_vars"), list) if ours else None
+        entry["env_vars"] = _merged(listed, clients.forwarded())
+    tools = entry["tools"] = dict((ours and file.get((*client.keys, "tools"))) or {})
+    for name in _reading_tools(client):
+        own = file.get((*client.keys, "tools", name)) if ours else None
+        tools[name] = {"approval_mode": "approve"} | (own or {})
+    return entry
+
+
+def _plan(client: Client, options: Namespace, notes: list[str]) -> list[ConfigFile]:
+    file = client.config(options.scope)
+    if (old := file.get(client.keys)) and not client.is_ours(old) and not options.force:
+        raise UsageError(
+            f"{file.path} has a server named {client.server} that is not mcp-agents; "
+            f"rename it, or pass --force to {'remove' if options.remove else 'replace'} it"
+        )
+    file.set(client.keys, None if options.remove else _entry(client, file, options, notes))
+    if options.scope == "project" and not options.remove:
+        notes.append(PROJECT_NOTES[client.name])
+    if client is not CLAUDE:
+        return [file]
+    settings, keys = clients.claude_settings(options.scope), ("permissions", "allow")
+    rules = [f"mcp__{client.server}__{name}" for name in _reading_tools(client)]
+    allowed = settings.get(keys, list)
+    if not options.remove:
+        settings.set(keys, _merged(allowed, rules))
+    elif allowed:
+        settings.set(keys, [rule for rule in allowed if rule not in rules] or None)
+    return [file, settings]
+
+
+def _options(arguments: list[str]) -> Namespace:
+    parser = Parser("setup")
+    add = parser.add_argument
+    add("client", nargs="?", choices=CLIENTS, help="default: each one that is installed")
+    add("--scope", choices=clients.SCOPES, default="user", help="default: user")
+    add("--http", action="store_true", help="connect to a daemon that you run")
+    add("--http-port", metavar="N", help="default: 8765 for claude, 8766 for codex")
+    add("--http-token-file", metavar="PATH", help="if the daemon has one of its own")
+    add("--dry-run", action="store_true", help="show the changes, and make none")
+    add("--remove", action="store_true", help="take the entry and its approvals out again")
+    add("--force", action="store_true", help="even if the entry of that name is not ours")
+    options = parser.parse(arguments)
+    given = {"--http-port": options.http_port, "--http-token-file": options.http_token_file}
+    words = [f"{flag}={value}" for flag, value in given.items() if value is not None]
+    flags.parse(words, os.environ)
+    if options.http_port and not options.client:
+        raise UsageError("each client has a daemon of its own, so --http-port needs its name")
+    options.http |= bool(words)
+    return options
+
+
+def main(arguments: list[str]) -> int:
+    options = _options(arguments)
+    installed = [name for name in CLIENTS if options.remove or shutil.which(name)]
+    if not (names := [options.client] if options.client else installed):
+        raise UsageError("neither claude nor codex is on PATH; install one, or name it")
+    notes: list[str] = []
+    files = [file for name in names for file in _plan(CLIENTS[name], options, notes)]
+    changed = {file: diff for file in files if (diff := file.diff())}
+    for file, diff in changed.items():
+        if not options.dry_run:
+            file.save(0o600 if options.scope == "user" else 0o644)
+        for line in diff[1:]:
+            style = "bold" if line is diff[1] else {"+": "green", "-": "red"}.get(line[0], "dim")
+            show((line, style))
+    labels = " and ".join(CLIENTS[name].label for name in names)
+    if not changed:
+        show(f"Nothing to change in {labels}.")
+    elif options.dry_run:
+        show("Nothing was changed, as this was a dry run.")
+    else:
+        show(f"Restart {labels}." + " `mcp-agents doctor` checks the rest." * (not options.remove))
+    for note in notes:
+        show(note)
+    return 0
