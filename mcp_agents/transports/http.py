@@ -103,7 +103,7 @@ class EarlyHeaders:
 
     async def send(self, message: Message) -> None:
         self._started = True
-        if self._opened:
+        if self._opened is not None:
             await self._opened.wait()
             if message["type"] == "http.response.start":
                 self._as_event = (b"content-type", b"application/json") in message["headers"]
