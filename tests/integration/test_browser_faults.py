@@ -14,7 +14,7 @@ from mcp_agents.settings import Settings
 from mcp_agents.wire import Wire
 from supervisors import open_companions
 from tests.support.browser import open_lab
-from tests.support.client import RpcError
+from tests.support.client import RpcError, open_stdio
 from tests.support.world import BRIDGE, until
 
 RECORD = (
@@ -177,6 +177,13 @@ async def test_the_downstream_never_comes_from_the_workspace(lab, world):
         assert await client.process.wait() == 5
         await until(lambda: "--package=chrome-devtools-mcp@latest" in client.stderr)
     assert f"[chrome-devtools] npx in {world.state}/browser/npx: " in client.stderr
+
+
+async def test_a_closed_stderr_changes_nothing(lab, world):
+    argv = ["bash", "-c", 'exec 2> >(:); wait $!; exec "$@"', "bash", str(BRIDGE), *lab.flags]
+    async with open_stdio(argv, world.env, world.project, era="legacy") as client:
+        assert await client.request("ping") == {}
+    assert client.process.returncode == 0
 
 
 async def test_a_timeout_too_small_to_acquire_in_is_refused(lab, world):
