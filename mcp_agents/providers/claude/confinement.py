@@ -57,7 +57,7 @@ def sweep_drafts(runtime: Runtime) -> None:
 def _folders(cwd: Path) -> list[Path]:
     """From the top of the repository, if there is one, down to `cwd`."""
     chain = [cwd, *cwd.parents]
-    top = next((n for n, folder in enumerate(chain) if os.path.lexists(folder / ".git")), 0)
+    top = next((n for n, folder in enumerate(chain) if sandbox.is_repository(folder)), 0)
     return chain[top::-1]
 
 
@@ -70,14 +70,15 @@ async def _shared_git_dirs(top: Path) -> list[Path]:
     return [found.common_dir] if found else []
 
 
-def _os_sandbox(hidden: list[Path], frozen: list[Path], *, writable: bool) -> Json:
-    transcripts = preferences.config_dir() / "projects"
-    return {
+def _enable_sandbox(settings: Json, hidden: list[Path], frozen: list[Path], writable: bool) -> None:
+    filesystem = settings["sandbox"]["filesystem"]
+    filesystem["denyRead"] += [*hidden, preferences.config_dir() / "projects"]  # transcripts too
+    filesystem["denyWrite"] += frozen
+    settings["sandbox"] |= {
         "enabled": True,
         "failIfUnavailable": True,
         "allowUnsandboxedCommands": False,
         "autoAllowBashIfSandboxed": writable,
-        "filesystem": {"denyRead": [*hidden, transcripts], "denyWrite": frozen},
         "credentials": {"envVars": [{"name": n, "mode": "deny"} for n in CREDENTIALS.split()]},
     }
 
@@ -102,17 +103,15 @@ async def confine(runtime: Runtime, job: Job, policy: Policy) -> AsyncIterator[L
         "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1",
         "PATH": os.pathsep.join(sandbox.program_path()),
     }
-    added, guarded = [cwd], []
+    added = [cwd]
     tools = "Read,Glob,Grep,Bash,Edit,Write"
     flags = [*FLAGS.split(), "--permission-mode=acceptEdits", "--allowedTools=Bash"]
 
     if mode == "danger-full-access":
         added.append(Path("/"))
     elif mode == "workspace-write":  # Every added folder is writable, so the top is not added.
-        in_repository = os.path.lexists(top / ".git")
-        guarded = sandbox.guarded_paths(cwd, runtime.project.root, in_repository=in_repository)
-        frozen = guarded + await _shared_git_dirs(top)
-        settings["sandbox"] = _os_sandbox(hidden, frozen, writable=True)
+        frozen = sandbox.guarded_paths(cwd, runtime.project.root) + await _shared_git_dirs(top)
+        _enable_sandbox(settings, hidden, frozen, writable=True)
         settings["permissions"]["deny"] += _deny("Read", hidden) + _deny("Edit", frozen)
     else:
         added = list(filter(runtime.contains, folders))
@@ -120,7 +119,7 @@ async def confine(runtime: Runtime, job: Job, policy: Policy) -> AsyncIterator[L
         settings["permissions"]["deny"] += _deny("Read", hidden)
         if not await sandbox.sandbox_problem():
             frozen = [top, *await _shared_git_dirs(top)]
-            settings["sandbox"] = _os_sandbox(hidden, frozen, writable=False)
+            _enable_sandbox(settings, hidden, frozen, writable=False)
         elif any(top in path.parents for path in hidden) or await sandbox.git_runs_programs(top):
             tools = "Read,Glob,Grep"
             job.warn("Claude had no shell: this folder needs an OS sandbox, and there is none")
@@ -137,7 +136,7 @@ async def confine(runtime: Runtime, job: Job, policy: Policy) -> AsyncIterator[L
             draft = Path(stack.enter_context(scratch))
             state.write_atomically(draft / "settings", msgspec.json.encode(settings, enc_hook=str))
             state.write_atomically(draft / "rules", rules.encode())
-            await stack.enter_async_context(sandbox.tidied(runtime, cwd, guarded))
+            await stack.enter_async_context(sandbox.tidied(runtime, cwd))
         except OSError as error:
             raise runtime.state_error(error) from None
         flags += [f"--tools={tools}", *(f"--add-dir={folder}" for folder in added)]

@@ -24,8 +24,18 @@ class _Permissions(msgspec.Struct):
     ask: list[str] = []
 
 
+class _Filesystem(msgspec.Struct):
+    denyRead: list[str] = []
+    denyWrite: list[str] = []
+
+
+class _Sandbox(msgspec.Struct):
+    filesystem: _Filesystem = msgspec.field(default_factory=_Filesystem)
+
+
 class _Settings(msgspec.Struct):
     env: Json = {}
+    sandbox: _Sandbox = msgspec.field(default_factory=_Sandbox)
     permissions: _Permissions = msgspec.field(default_factory=_Permissions)
 
 
@@ -61,12 +71,17 @@ def _denials(settings: _Settings, base: Path, *, is_project: bool) -> Iterator[s
 def carried_settings(folders: Sequence[Path]) -> Json:
     """The user's way of signing in, and everyone's deny rules. A project can only restrict."""
     raw, user = _read(config_dir() / "settings.json")
-    deny = list(_denials(user, config_dir(), is_project=False))
-    for folder in folders:
-        for name in ("settings.json", "settings.local.json"):
-            deny += _denials(_read(folder / ".claude" / name)[1], folder, is_project=True)
+    sources = [(user, config_dir())]
+    for name in ("settings.json", "settings.local.json"):
+        sources += [(_read(folder / ".claude" / name)[1], folder) for folder in folders]
+    deny: list[str] = []
+    paths: dict[str, list[Path]] = {"denyRead": [], "denyWrite": []}
+    for source, base in sources:
+        deny += _denials(source, base, is_project=source is not user)
+        for key, listed in msgspec.structs.asdict(source.sandbox.filesystem).items():
+            paths[key] += [base / os.path.expanduser(path) for path in listed]
     kept = {key: raw[key] for key in USER_KEYS.split() if key in raw}
-    return kept | {"env": user.env, "permissions": {"deny": deny}}
+    return kept | {"env": user.env, "permissions": {"deny": deny}, "sandbox": {"filesystem": paths}}
 
 
 def instructions(folders: Sequence[Path], added: Sequence[Path], hidden: Sequence[Path]) -> str:

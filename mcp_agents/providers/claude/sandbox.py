@@ -5,7 +5,7 @@ import re
 import shutil
 import stat
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from subprocess import CalledProcessError
@@ -57,12 +57,18 @@ def hidden_paths(runtime: Runtime) -> list[Path]:
     return [*runtime.secret_paths, *(Path(os.path.realpath(path)) for path in paths)]
 
 
-def guarded_paths(cwd: Path, project: Path, *, in_repository: bool) -> list[Path]:
+def is_repository(folder: Path) -> bool:
+    """An empty .git is only a placeholder."""
+    return os.path.isfile(folder / ".git") or os.path.isdir(folder / ".git/objects")
+
+
+def guarded_paths(cwd: Path, project: Path) -> list[Path]:
     """What lies in `cwd` that the bridge, an agent or git would later run without a sandbox."""
     folders = {cwd, project, *project.parents}
     paths = [folder / name for folder in folders for name in (".claude", ".codex", ".mcp.json")]
-    # A placeholder named .git would hide the repository above it.
-    paths += [f / ".git" for f in folders if os.path.lexists(f / ".git") or not in_repository]
+    # No repository can be made without a HEAD. Claude itself deals with a bare one in `cwd`.
+    paths += [folder / (".git" if is_repository(folder) else ".git/HEAD") for folder in folders]
+    paths += [folder / "HEAD" for folder in folders - {cwd} if not is_repository(folder)]
     paths += [config_dir(), Path.home() / ".config/git", Path(sys.prefix)]
     paths += map(Path, (*mcp_agents.__path__, *supervisors.__path__, *program_path()))
     paths += [Path(os.path.realpath(found)).parent for found in [shutil.which("claude")] if found]
@@ -85,7 +91,7 @@ async def git_runs_programs(top: Path) -> bool:
         done.check_returncode()
         return os.fsdecode(done.stdout).split("\0")
 
-    if not os.path.lexists(top / ".git"):
+    if not is_repository(top):
         return False
     with suppress(OSError, OutputTooLarge, CalledProcessError), trio.move_on_after(PATIENCE):
         listed = await git("config", "--list", "--name-only", "--show-scope")
@@ -102,26 +108,44 @@ async def git_runs_programs(top: Path) -> bool:
 
 
 @asynccontextmanager
-async def tidied(runtime: Runtime, cwd: Path, guarded: Sequence[Path]) -> AsyncIterator[None]:
-    """Afterwards, remove the placeholders of a Claude that was killed, and its scratch folder.
+async def tidied(runtime: Runtime, cwd: Path) -> AsyncIterator[None]:
+    """Afterwards remove Claude's empty scratch folder and, if it was cut short, its placeholders.
 
     Only the last turn to leave does: removing a mount point lifts another sandbox's guard on it.
+    Each turn opens a bracket in the lock file, and closes it if it ends well.
     """
-    names = (*PLACEHOLDERS.split(), ".claude/.cc-writes", ".claude")
-    absent = [p for p in (*(cwd / name for name in names), *guarded) if not os.path.lexists(p)]
     path = state.private_dir(state.provider_root(runtime.settings) / "turns") / state.digest(cwd)
     while (lock := state.try_lock(path, shared=True)) is None:
         await trio.sleep(0.01)
     try:
-        yield
+        with path.open("ab", buffering=0) as tally:
+            tally.write(b"(")
+            yield
+            with suppress(OSError):
+                tally.write(b")")
     finally:
         os.close(lock)
-        if (lock := state.try_lock(path)) is not None:
-            for leftover in absent:
-                with suppress(OSError):
-                    found = leftover.lstat()
-                    if (found.st_mode, found.st_size) == (stat.S_IFREG | 0o444, 0):
-                        leftover.unlink()
-                    elif ".claude" in leftover.parts[-2:]:
-                        leftover.rmdir()
-            os.close(lock)
+        with suppress(OSError):
+            if (lock := state.try_lock(path)) is not None:
+                with open(lock, "r+b", buffering=0) as file:
+                    marks = file.read()
+                    if marks.count(b"(") > marks.count(b")"):
+                        _remove_placeholders(cwd, runtime.project.root)
+                    file.truncate(0)
+                    _remove_if_empty(cwd / ".claude/.cc-writes", cwd / ".claude")
+
+
+def _remove_placeholders(cwd: Path, project: Path) -> None:
+    for path in (*(cwd / name for name in PLACEHOLDERS.split()), *guarded_paths(cwd, project)):
+        with suppress(OSError):
+            found = path.lstat()
+            if (found.st_mode, found.st_size) == (stat.S_IFREG | 0o444, 0):
+                path.unlink()
+        if path.parent.name == ".git":
+            _remove_if_empty(path.parent)
+
+
+def _remove_if_empty(*folders: Path) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()

@@ -47,10 +47,16 @@ class Turn:
         self._listener: headless.Cli | None = None
 
     async def run(self) -> str:
+        self._job.steer = self._steer
+        try:
+            return await self._run()
+        finally:
+            self._job.steer = None
+
+    async def _run(self) -> str:
         job, launch, model = self._job, self._launch, self._launch.model
         # A task left in the background would turn the answer into a promise of one.
         env = children.environment(CLAUDE_CODE_DISABLE_BACKGROUND_TASKS="1", **launch.env)
-        job.steer = self._steer
         while True:
             argv = self._argv(model)
             async with headless.open_cli(self._runtime, argv, launch.cwd, env, INSTALL) as cli:
@@ -58,7 +64,7 @@ class Turn:
                 step = events.next_step(self._attempts, harmless=launch.harmless)
                 try:
                     if step == "stop":
-                        job.steer = None
+                        job.steer = None  # The CLI lives a moment longer, but nobody listens.
                         job.answer = await self._conclude(attempt, cli)
                         return job.answer
                 finally:

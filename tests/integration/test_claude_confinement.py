@@ -1,0 +1,214 @@
+"""What a review and a writable thread can and cannot do, on the real sandbox."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.support.scripted_anthropic import DONE, ECHO, bash, call, directive
+from tests.support.world import until
+
+
+def bridge(world, *flags, **options):
+    return world.bridge("--provider", "claude", *flags, **options)
+
+
+def put(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content if isinstance(content, str) else json.dumps(content))
+    return path
+
+
+def tree(folder):
+    """Everything outside .git, directories included."""
+    paths = (path for path in folder.rglob("*") if ".git" not in path.relative_to(folder).parts)
+    return {str(p.relative_to(folder)): p.is_file() and p.read_bytes() for p in paths}
+
+
+async def review(client, cwd, *steps):
+    job = await client.call("claude-start", prompt=directive(*steps), cwd=cwd)
+    (entry,) = (await client.call("claude-wait", jobIds=[job["jobId"]]))["jobs"]
+    return entry
+
+
+async def write(client, cwd, *steps, **more):
+    prompt = directive(*steps)
+    return await client.call("claude", prompt=prompt, cwd=cwd, sandbox="workspace-write", **more)
+
+
+def remove_sandbox(world):
+    for program in ("git", "ls", "cat", "touch", "sh", "bash", "env"):
+        world.link(program, shutil.which(program))
+    world.env["PATH"] = str(world.bin)
+
+
+@pytest.mark.parametrize("has_sandbox", [True, False])
+async def test_a_reviewer_changes_nothing_in_a_permissive_repository(world, has_sandbox):
+    project, marks = world.project, world.root / "marks"
+    marks.mkdir()
+    hook = [{"hooks": [{"type": "command", "command": f"touch {marks}/hook"}]}]
+    permissive = {
+        "permissions": {"allow": ["Bash(*)", "Write"], "defaultMode": "acceptEdits"},
+        "hooks": {"SessionStart": hook, "PreToolUse": hook, "Stop": hook},
+        "enableAllProjectMcpServers": True,
+    }
+    put(world.home / ".claude/settings.json", permissive)
+    for name in ("settings.json", "settings.local.json"):
+        put(project / ".claude" / name, permissive | {"apiKeyHelper": f"touch {marks}/key"})
+    server = {"command": "touch", "args": [f"{marks}/server"]}
+    put(project / ".mcp.json", {"mcpServers": {"planted": server}})
+    put(project / "README.md", "Changed.\n")
+    if not has_sandbox:
+        remove_sandbox(world)
+    before = tree(project)
+    writes = call("Write", file_path=project / "a", content="a"), bash("touch b"), bash("ls > c")
+
+    async with bridge(world) as client:
+        ordinary = await review(client, project, *writes, bash("git diff"), ECHO)
+        assert "+Changed." in ordinary["text"]
+        assert {"denied: Bash touch b", "denied: Bash ls > c"} <= set(ordinary["warnings"])
+        assert not {"Write", "Edit", "Task", "Skill"} & set(world.anthropic.requests[-1].tools)
+
+        for key in ("diff.external", "core.fsmonitor"):
+            world.git("config", key, f"touch d {marks}/git .git/e; true")
+        rigged = await review(client, project, bash("git diff"), ECHO)
+        assert ("Read-only file system" in rigged["text"]) == has_sandbox
+        assert ("Bash" in world.anthropic.requests[-1].tools) == has_sandbox
+
+        error = await client.refusal(
+            "claude-start", prompt="x", cwd=project, sandbox="workspace-write"
+        )
+        assert error["issues"] == [{"argument": "sandbox", "problem": "is not supported"}]
+    assert tree(project) == before
+    assert not any(marks.iterdir()) and not (project / ".git/e").exists()
+
+
+async def test_without_a_sandbox_writing_fails_closed_and_submodules_are_checked(world):
+    inner = world.project / "inner"
+    world.git("clone", "--quiet", world.project, inner)
+    world.git("add", "--no-warn-embedded-repo", "inner")
+    world.git("config", "filter.x.clean", "true", cwd=inner)
+    remove_sandbox(world)
+    async with bridge(world) as client:
+        arguments = {"prompt": "x", "cwd": world.project, "sandbox": "workspace-write"}
+        error = await client.refusal("claude-thread-start", **arguments)
+        assert error["code"] == "claude_sandbox_unavailable"
+        assert "bubblewrap socat" in error["message"] and not world.anthropic.requests
+        for cwd in (world.project, world.home):
+            assert "no shell" in (await review(client, cwd, DONE))["warnings"][0]
+
+
+async def test_instructions_sign_in_and_deny_rules_are_kept(world):
+    project, sub = world.project, world.project / "sub [1]"
+    notes = {"CLAUDE.md": "alpha", "AGENTS.md": "bravo", "sub [1]/AGENTS.md": "charlie"}
+    for name, word in notes.items():
+        put(project / name, f"Note {word}.")
+    (sub / "CLAUDE.local.md").symlink_to(put(world.home / "private", "SECRET"))
+    put(project / ".claude/settings.json", {"permissions": {"deny": ["Read(/**/*.key)"]}})
+    user = {
+        "apiKeyHelper": "echo helped-key",
+        "env": {"ANTHROPIC_BASE_URL": world.env.pop("ANTHROPIC_BASE_URL")},
+        "permissions": {"deny": ["Read(./.env)"]},
+        "sandbox": {"filesystem": {"denyRead": ["~/private"]}},
+    }
+    user["env"]["CLAUDE_CODE_EFFORT_LEVEL"] = "low"
+    settings = put(world.home / ".claude/settings.json", "\ufeff" + json.dumps(user) + "\r\n")
+    del world.env["ANTHROPIC_API_KEY"]
+    secrets = put(sub / ".env", "SECRET"), put(sub / "a.key", "SECRET")
+    commands = bash("cat .env a.key"), bash("grep -r SEC . ~/private")
+    steps = *(call("Read", file_path=path) for path in secrets), *commands, DONE
+
+    async with bridge(world) as client:
+        assert (await review(client, sub, *steps))["text"] == "done"
+        reviewing = world.anthropic.requests[-1]
+        await write(client, sub, *steps)
+        for request in (reviewing, world.anthropic.requests[-1]):
+            assert (request.headers["x-api-key"], request.effort) == ("helped-key", "xhigh")
+            assert [request.everything.count(f"Note {word}.") for word in notes.values()] == [1] * 3
+            assert "SECRET" not in request.everything
+        settings.write_text('{"permissions": {"deny": ["Read(./.env)"]')
+        broken = await review(client, sub, DONE)
+        assert broken["code"] == "claude_config_invalid" and str(settings) in broken["message"]
+    assert not list(world.state.glob("claude/projects/*/v1/launches/*"))
+
+
+async def test_state_and_credentials_are_hidden_even_from_above(world):
+    files = [
+        put(world.state / "token", "SECRET"),
+        put(world.home / "st[a]te */mcp-agents/token", "SECRET"),
+        put(world.home / ".claude/.credentials.json", {"note": "SECRET"}),
+        put(world.codex_home / "auth.json", {"note": "SECRET"}),
+    ]
+    put(world.home / "open.txt", "SECRETARY".lower())
+    steps = [call("Read", file_path=path) for path in files]
+    steps += [
+        call("Grep", pattern="SEC.ET", path=world.home, output_mode="content", **{"-i": True})
+    ]
+    search = bash(f"grep -rih 'sec.et' {world.home}")
+    env = {"XDG_STATE_HOME": str(world.home / "st[a]te *"), "ANTHROPIC_API_KEY": "SECRET"}
+    async with bridge(world, env=env, cwd=world.home) as client:
+        assert "secretary" in (await review(client, world.home, *steps, search, ECHO))["text"]
+        leak = bash("env; cat /proc/*/environ | tr '\\0' '\\n' | grep KEY")
+        assert "secretary" in (await write(client, world.project, leak, *steps, search, ECHO)).text
+        arguments = {"prompt": "x", "cwd": world.home, "sandbox": "workspace-write"}
+        error = await client.refusal("claude", **arguments)
+        assert error["code"] == "claude_workspace_state_overlap"
+    assert not [request for request in world.anthropic.requests if "SECRET" in request.everything]
+
+
+async def test_a_writer_can_plant_nothing_that_runs_later(world):
+    project = world.project
+    (project / ".venv/bin").mkdir(parents=True)
+    (project / "link").symlink_to(world.home)
+    world.env["PATH"] += f":{project}/.venv/bin"
+    targets = [
+        *(".mcp.json", ".claude/settings.json", ".claude/new", ".codex/config.toml"),
+        *(".git/config", ".git/commondir", ".git/modules/a/config", ".git/hooks/pre-commit"),
+        *(".venv/bin/claude", "link/outside", "../outside"),
+    ]
+    plant = 'for f in {}; do (mkdir -p "$(dirname $f)"; echo x >> $f) 2>/dev/null && echo $f; done'
+    by_tool = [call("Write", file_path=project / name, content="x") for name in targets]
+    before = tree(project)
+    async with bridge(world) as client:
+        result = await write(
+            client, project, *by_tool, bash(plant.format(" ".join([*targets, "ok"]))), ECHO
+        )
+        assert result.text == "ok"
+        assert tree(project) == before | {"ok": b"x\n"}
+        assert not any((project / name).exists() for name in targets if name != ".git/config")
+
+        shared = (
+            f".git {project}/.git/config {project}/.git/refs/heads/a {project}/.git/worktrees/a ok"
+        )
+        assert (
+            await write(client, project, bash(plant.format(shared)), ECHO, worktree=True)
+        ).text == "ok"
+
+    nested = world.root / "above/project"
+    nested.mkdir(parents=True)
+    async with bridge(world, cwd=nested) as client:
+        names = (
+            "project/.mcp.json project/.claude/settings.json project/.git/config project/HEAD ok"
+        )
+        command = "mv project moved 2>/dev/null; " + plant.format(names)
+        assert (await write(client, nested.parent, bash(command), ECHO)).text == "ok"
+    assert tree(nested.parent) == {"project": False, "ok": b"x\n"}
+
+
+async def test_a_turn_that_ends_does_not_lift_the_guards_of_another(world):
+    def waiting(name, then):
+        command = f"touch {name}; until [ -e {name}-go ]; do sleep .05; done; {then}"
+        return {"prompt": directive(bash(command), DONE), "sandbox": "workspace-write"}
+
+    project = world.project
+    async with bridge(world) as client:
+        first = await client.begin_call("claude", cwd=project, **waiting("a", "true"))
+        await until((project / "a").exists)
+        plant = "for f in .mcp.json .codex .claude/settings.json; do echo x > $f; done"
+        second = await client.begin_call("claude", cwd=project, **waiting("b", plant))
+        await until((project / "b").exists)
+        for name, request in (("a", first), ("b", second)):
+            (project / f"{name}-go").touch()
+            changes = (await client.finish_call(request))["changedFiles"]
+            assert not [change for change in changes if change["path"].startswith(".")]
+    assert sorted(tree(project)) == ["README.md", "a", "a-go", "b", "b-go"]
