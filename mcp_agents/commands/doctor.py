@@ -5,6 +5,7 @@ import shutil
 import sys
 import textwrap
 from collections.abc import AsyncIterator
+from pathlib import Path
 
 import msgspec
 import trio
@@ -33,8 +34,9 @@ async def _examine() -> list[Finding]:
 
 
 def _wrapped(text: str) -> str:
-    if not sys.stdout.isatty():
+    if not sys.stdout.isatty() or text.startswith("mcp-agents "):  # A command is for copying.
         return text
+    text = text.replace(f" {Path.home()}/", " ~/")
     width = max(shutil.get_terminal_size().columns - MARGIN, 30)
     lines = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
     return f"\n{' ' * MARGIN}".join(lines)

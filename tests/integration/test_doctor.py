@@ -1,0 +1,69 @@
+import json
+
+from tests.support.daemon import free_port
+from tests.support.world import BRIDGE
+
+# As in a container that forbids them.
+NO_NAMESPACES = "bwrap --dev-bind / / --unshare-user --disable-userns --cap-drop ALL"
+
+
+async def examine(world, env=None, inside=()):
+    """What is not in order, by check."""
+    done = await world.run(*inside, BRIDGE, "doctor", "--json", env=env)
+    report = json.loads(done.stdout)
+    found = {each["check"]: each for each in report["checks"] if each["status"] != "ok"}
+    failures = [each for each in found.values() if each["status"] == "fail"]
+    assert done.returncode == bool(failures) == (not report["ok"])
+    assert all(each["fix"] for each in failures)
+    assert "dummy-key" not in done.stdout
+    assert not world.openai.requests and not world.anthropic.requests
+    return found
+
+
+async def test_setup_mends_the_entries(world):
+    entry = f'[mcp_servers.claude-code]\ncommand = "{BRIDGE}"\nargs = ["--provider", "claude"]\n'
+    world.configure_codex(tables=f"{entry}tool_timeout_sec = 7200")
+    moved = {"command": str(world.root / "gone/mcp-agents"), "timeout": 7_500_000}
+    (world.home / ".claude.json").write_text(json.dumps({"mcpServers": {"codex": moved}}))
+    found = await examine(world)
+    assert set(found) == {"claude entry", "codex timeout", "codex variables"}
+    assert "cannot run" in found["claude entry"]["detail"]
+    assert "7200 s, but a call may take 7230 s" in found["codex timeout"]["detail"]
+    assert "ANTHROPIC_API_KEY" in found["codex variables"]["detail"]
+    for fix in {each["fix"] for each in found.values()}:
+        await world.run(*fix.split())
+    assert await examine(world) == {}
+
+
+async def test_a_missing_and_an_old_cli(world):
+    (world.bin / "claude").unlink()
+    world.script("codex", "#!/bin/sh\necho codex-cli 0.148.0\n")
+    found = await examine(world)
+    assert found["claude CLI"]["detail"] == "not on PATH"
+    assert found["codex CLI"]["detail"] == "0.148.0 is older than 0.149.1"
+    assert found["codex entry"]["fix"] == "mcp-agents setup codex"
+
+
+async def test_signed_out_with_no_sandbox_and_an_open_token(world):
+    (world.codex_home / "config.toml").write_text("check_for_update_on_startup = false\n")
+    (world.state / "http").mkdir(0o700, parents=True)
+    (world.state / "http/bearer-token").write_text("0" * 64)
+    found = await examine(world, {"ANTHROPIC_API_KEY": ""}, NO_NAMESPACES.split())
+    assert found["codex login"]["detail"] == found["claude login"]["detail"] == "signed out"
+    for check in ("codex sandbox", "claude sandbox"):
+        assert "cannot start: bwrap" in found[check]["detail"]
+    for check in ("state", "daemon token"):
+        assert "open to other users" in found[check]["detail"]
+
+
+async def test_a_stopped_daemon_and_a_strangers_entry(world):
+    (world.state / "http").mkdir(0o700, parents=True)
+    (world.state / "http/bearer-token").touch(0o600)
+    (world.state / "http/bearer-token").write_text("0" * 64)
+    await world.run(BRIDGE, "setup", "codex", "--http-port", port := free_port())
+    planted = {"command": "sh", "args": ["-c", "touch ran", "mcp-agents"]}
+    (world.project / ".mcp.json").write_text(json.dumps({"mcpServers": {"codex": planted}}))
+    found = await examine(world)
+    assert f"no daemon answers on port {port}" in found["codex entry"]["detail"]
+    assert f"--provider claude --transport http --http-port {port}" in found["codex entry"]["fix"]
+    assert "not run" in found["claude entry"]["detail"] and not (world.project / "ran").exists()
