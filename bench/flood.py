@@ -1,0 +1,59 @@
+"""A stand-in for both CLIs, which cannot stream this fast. The prompt is the number of events."""
+
+import json
+import os
+import sys
+
+BATCH = 250
+THREAD, TURN = "0199c0de-0000-7000-8000-000000000001", "0199c0de-0000-7000-8000-000000000002"
+TEXT = "a few words of the answer, as a model streams them "
+
+
+def send(times=1, **frame):
+    line = json.dumps(frame, separators=(",", ":")).encode() + b"\n"
+    for done in range(0, times, BATCH):
+        sys.stdout.buffer.write(line * min(BATCH, times - done))
+    sys.stdout.buffer.flush()
+
+
+def codex(frame):
+    def notify(method, times=1, **params):
+        send(times, method=method, params={"threadId": THREAD, "turnId": TURN, **params})
+
+    params = frame.get("params") or {}
+    profile = {"id": params.get("permissions")}
+    results = {
+        "initialize": {"userAgent": "flood/0.177.4", "codexHome": os.environ["CODEX_HOME"]},
+        "account/read": {"account": None, "requiresOpenaiAuth": False},
+        "model/list": {"data": []},
+        "thread/list": {"data": [], "nextCursor": None},
+        "thread/start": {
+            "thread": {"id": THREAD},
+            "model": "m",
+            "activePermissionProfile": profile,
+        },
+    }
+    if "id" in frame:
+        send(id=frame["id"], result=results.get(frame["method"], {}))
+    if frame["method"] == "turn/start":
+        count = params["input"][0]["text"]
+        notify("turn/started", turn={"id": TURN})
+        notify("item/agentMessage/delta", int(count), itemId=f"msg_{TURN}", delta=TEXT)
+        notify("item/completed", item={"type": "agentMessage", "text": count})
+        notify("turn/completed", turn={"id": TURN, "status": "completed"})
+
+
+def claude(frame):
+    count = frame["message"]["content"]
+    delta = {"type": "content_block_delta", "delta": {"type": "text_delta", "text": TEXT}}
+    send(type="system", subtype="init")
+    send(int(count), type="stream_event", event=delta, session_id=THREAD, uuid=TURN)
+    send(type="result", subtype="success", result=count)
+
+
+if __name__ == "__main__":
+    if "--version" in sys.argv:
+        print("2.1.358")
+    else:
+        for line in sys.stdin:
+            (codex if "app-server" in sys.argv else claude)(json.loads(line))
