@@ -5,9 +5,12 @@ CODEX := .tools/codex-0.177.4
 OLD_CODEX := .tools/codex-0.149.1
 CLAUDE := .tools/claude-2.1.358
 DEVTOOLS := .tools/chrome-devtools-mcp-1.17.0
+NODE := .tools/node-22.24.0
+CONFORMANCE := .tools/conformance-0.1.16
+UV := .tools/uv-0.14.0
 CLIS := $(addsuffix /.installed,$(CODEX) $(OLD_CODEX) $(CLAUDE))
 
-.PHONY: install clis system lint test catalog demo bench chaos conformance
+.PHONY: install clis system lint test catalog demo bench chaos conformance installs
 
 install: .venv/.installed
 clis: $(CLIS) $(DEVTOOLS)/.installed
@@ -29,6 +32,15 @@ npm = mkdir -p $(@D) && npm install --silent --no-audit --no-fund --prefix $(@D)
 .tools/chrome-devtools-mcp-%/.installed:
 	$(call npm,chrome-devtools-mcp)
 
+.tools/node-%/.installed:
+	$(call npm,node)
+
+.tools/conformance-%/.installed:
+	$(call npm,@modelcontextprotocol/conformance)
+
+.tools/uv-%/.installed: | install
+	$(BIN)/pip install --quiet --target $(@D) uv==$* && touch $@
+
 # Claude's sandbox and the browser tests need programs that only the system can supply.
 system:
 	@sh tests/support/install-system-packages.sh
@@ -41,6 +53,18 @@ lint: install
 
 test: lint clis system
 	$(BIN)/pytest -q -n 3 --dist worksteal
+
+RUNS ?= 100
+FIRST ?= 0
+chaos: install $(CLIS) system
+	$(BIN)/python -m tests.chaos.storm $(RUNS) $(FIRST)
+
+conformance: install $(CLIS) $(NODE)/.installed $(CONFORMANCE)/.installed
+	$(BIN)/python -m tests.support.conformance $(NODE)/node_modules/.bin/node \
+		$(CONFORMANCE)/node_modules/.bin/conformance
+
+installs: install $(CLIS) $(UV)/.installed
+	$(BIN)/python -m tests.support.installs $(UV)/bin/uv
 
 catalog: install
 	$(BIN)/python -m mcp_agents.transports.generate

@@ -125,7 +125,7 @@ FLAGS: dict[str, tuple[Callable[[str], object], bool]] = {
     "--codex-mcp-servers": (names, True),
     "--codex-shared-home": (boolean, False),
     "--claude-model": (word, False),
-    "--claude-effort": (word, False),
+    "--claude-effort": (choice("low", "medium", "high", "xhigh", "max"), False),
     "--browser_lease_command": (command, True),
     "--browser_command": (command, True),
     "--browser_idle_timeout": (seconds, True),

@@ -21,7 +21,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from mcp_agents import __version__, jsonrpc, providers
-from mcp_agents.errors import InvalidArguments, ProtocolError, ToolError
+from mcp_agents.errors import ProtocolError, ToolError
 from mcp_agents.jobs.runtime import Project, Provider
 from mcp_agents.projects import Projects, open_projects
 from mcp_agents.settings import Settings
@@ -32,6 +32,7 @@ Context = ServerRequestContext[Any, Any]
 MAX_LEGACY_ROUNDS = 8
 UNCOLLECTED_FOR = 600  # how long a reply waits for a client that left to fill in a form
 FORM_KEY = "interaction"
+STRING_ID_MARK = "text/"  # what stdio puts before a string id, for the SDK's eyes only
 # What an HTTP request's ASGI scope carries for us.
 PROJECT_KEY, GONE_KEY = "mcp_agents.project", "mcp_agents.gone"
 
@@ -115,14 +116,15 @@ class Calls:
         arguments = tool.parse(params.arguments or {})
         exchange = Exchange(context, (project, params.name, params.arguments))
         kind = "string" if isinstance(context.request_id, str) else "number"
-        call = Call(tool.name, f"{kind}:{context.request_id}")
+        request_id = str(context.request_id).removeprefix(STRING_ID_MARK)
+        call = Call(tool.name, f"{kind}:{request_id}")
         if (context.meta or {}).get("progress_token") is not None:
             call.progress = exchange.progress
         if _shows_forms(context.session.client_capabilities):
             modern = context.protocol_version in MODERN_PROTOCOL_VERSIONS
             call.elicit = exchange.elicit_modern if modern else exchange.elicit_legacy
         run = partial(self._run, exchange, project, tool, arguments, call)
-        self._supervisor.spawn(f"call {context.request_id} ({tool.name})", run)
+        self._supervisor.spawn(f"call {request_id[:40]} ({tool.name})", run)
         return exchange
 
     def _resume(
@@ -176,7 +178,7 @@ class Calls:
     def _refusal(self, name: str, error: ToolError) -> Reply:
         if isinstance(error, ProtocolError):
             raise MCPError(error.number, f"mcp-agents: {error.message}", error.payload())
-        if isinstance(error, InvalidArguments) and self._provider.codex_conventions:
+        if error.code == "invalid_arguments" and self._provider.codex_conventions:
             schema = self._provider.by_name[name].schema
             details = {
                 "toolName": name,

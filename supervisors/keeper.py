@@ -11,14 +11,16 @@ import ctypes
 import marshal
 import os
 import select
-import signal
 import sys
 import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import signal
     from collections.abc import Collection, Iterator
     from typing import Any
+else:
+    import _signal as signal  # the same, less the import of `enum`
 
 PR_SET_CHILD_SUBREAPER = 36
 POLL = 0.002

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]  # `signal` would import `enum`, for 3 ms
 import gc
 import os
 
@@ -11,19 +10,23 @@ from mcp_agents.transports.front import Front
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import signal
+
     from mcp_agents.settings import Settings
+else:
+    import _signal as signal  # the same, less the import of `enum`
 
 
 def _exit_on_signals(settings: Settings) -> None:
     """Until the engine has loaded there is nothing to clean up."""
-    names = {getattr(_signal, name): name for name in ("SIGHUP", "SIGINT", "SIGTERM")}
+    names = {getattr(signal, name): name for name in ("SIGHUP", "SIGINT", "SIGTERM")}
 
     def leave(number: int, frame: object) -> None:
         announce.shutting_down(settings, names[number])
         os._exit(128 + number)
 
     for number in names:
-        _signal.signal(number, leave)
+        signal.signal(number, leave)
 
 
 def main(settings: Settings) -> int:

@@ -109,7 +109,7 @@ def background(planner: Planner, *, until_accepted: bool = True) -> Handler:
             raise views.failure(job.record, jobId=job.id)
         if not job.record.terminal:
             job.record.cursor = 0  # The caller has missed nothing so far.
-        return views.started(runtime.name, job.snapshot())
+        return views.started(runtime.name, job.snapshot(), job.dialect.collector)
 
     return run
 

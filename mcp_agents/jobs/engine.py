@@ -123,7 +123,7 @@ class Engine:
         name = self.dialect.name
         return ToolError(
             "capacity_exceeded" if name == "codex" else "job_capacity_full",
-            f"too many jobs; collect some with {name}-wait or stop one with {name}-cancel",
+            f"too many jobs; wait for one to end, or stop one with {name}-cancel",
             activeJobs=active,
             retainedJobs=kept,
             maxActiveJobs=MAX_ACTIVE,

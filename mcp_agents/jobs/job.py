@@ -30,6 +30,7 @@ class Dialect:
     timeout: float
     status_interval: float = 0
     cancel_grace: float = 30
+    collector: str = "wait"  # the tool, by suffix, that a new job's caller is sent to
 
 
 @dataclass(frozen=True)

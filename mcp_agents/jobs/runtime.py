@@ -12,6 +12,7 @@ from mcp_agents.errors import ToolError
 from mcp_agents.jobs import control, overview
 from mcp_agents.jobs.engine import Engine
 from mcp_agents.jobs.job import Dialect
+from mcp_agents.jobs.record import Record
 from mcp_agents.jobs.store import Store
 from mcp_agents.settings import SANDBOXES, Settings
 from mcp_agents.tools import Call, Reply, Tool
@@ -54,6 +55,9 @@ class Runtime:
             return True
         real = Path(os.path.realpath(path))
         return any(map(real.is_relative_to, (self.project.root, self.worktrees.resolve())))
+
+    def sees(self, job: Record) -> bool:
+        return self.contains(job.cwd or self.project.root)
 
     def check_inside(self, path: str | Path) -> None:
         if not self.contains(path):
@@ -129,6 +133,8 @@ async def open_runtime(
     async def handle(request: control.Request) -> Reply:
         if request.tool == overview.REQUEST:
             return overview.describe(settings.provider, project.root, runtime.jobs)
+        if request.tool == overview.CANCEL:
+            return await overview.cancel(runtime.jobs, request.arguments)
         tool = provider.by_name.get(request.tool)
         if not tool or tool.name.removeprefix(f"{runtime.name}-") not in REMOTE_TOOLS.split():
             raise ToolError("unknown_tool", f"{request.tool} cannot be called from outside")

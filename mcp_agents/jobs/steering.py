@@ -51,12 +51,11 @@ class Resolution(Arguments):
 
 async def _elsewhere(runtime: Runtime, call: Call) -> list[Record]:
     """The running jobs of the project's other bridges."""
-    return [
-        record
-        for record in ([] if call.remote else await runtime.jobs.stored(unfinished=True))
-        if record.owner != runtime.jobs.owner
-        and runtime.contains(record.cwd or runtime.project.root)
-    ]
+    records = []
+    if not call.remote:
+        with suppress(ToolError):  # A broken store must not cut us off from our own jobs.
+            records = await runtime.jobs.stored(unfinished=True)
+    return [each for each in records if each.owner != runtime.jobs.owner and runtime.sees(each)]
 
 
 async def steer(runtime: Runtime, arguments: Steer, call: Call) -> Reply:

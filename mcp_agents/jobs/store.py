@@ -74,11 +74,11 @@ class Store:
         try:
             return await trio.to_thread.run_sync(self._run, operation, limiter=self._one_at_a_time)
         except (sqlite3.Error, OSError, msgspec.DecodeError) as error:
-            raise ToolError(
-                "job_store_unavailable",
-                f"the job store {self.path} cannot be used ({error}); free some disk space, "
-                "make it writable or, if it is damaged, move it away",
-            ) from None
+            fix = "free some disk space, make it writable or, if it is damaged, move it away"
+            if getattr(error, "sqlite_errorname", "") == "SQLITE_BUSY":
+                fix = "call again, or end the bridge that is stuck with it open"
+            message = f"the job store {self.path} cannot be used ({error}); {fix}"
+            raise ToolError("job_store_unavailable", message) from None
 
     def _run(self, operation: Callable[[sqlite3.Connection], T]) -> T:
         if not self.path.exists():

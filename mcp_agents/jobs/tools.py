@@ -45,8 +45,8 @@ class Wait(Arguments):
 async def find(runtime: Runtime, job_id: str) -> Record:
     job = runtime.jobs.get(job_id)
     record = job.snapshot() if job else await runtime.jobs.recall(job_id)
-    if not record or not runtime.contains(record.cwd or runtime.project.root):
-        message = f"no such job here, or it ended over 24 hours ago; see {runtime.name}-jobs"
+    if not record or not runtime.sees(record):
+        message = "no such job in this project, or it ended over 24 hours ago; check the jobId"
         raise ToolError("job_not_found", message, jobId=job_id[:100])
     return record
 
@@ -178,8 +178,14 @@ async def wait(runtime: Runtime, arguments: Wait, call: Call) -> Reply:
 async def jobs(runtime: Runtime, arguments: Arguments, call: Call) -> Reply:
     own = {job.id: job.snapshot() for job in runtime.jobs.all() if job.background}
     rows: list[Json] = []
-    records = {record.id: record for record in await runtime.jobs.stored()} | own
-    visible = [r for r in records.values() if runtime.contains(r.cwd or runtime.project.root)]
+    notes: Json = {}
+    try:
+        records = {record.id: record for record in await runtime.jobs.stored()} | own
+    except ToolError as error:
+        if not own:
+            raise
+        records, notes = own, {"warnings": [f"only this bridge's jobs: {error.message}"]}
+    visible = list(filter(runtime.sees, records.values()))
     for record in sorted(visible, key=lambda record: -record.created)[:MAX_LISTED]:
         row: dict[str, Any] = {
             "jobId": record.id,
@@ -191,8 +197,8 @@ async def jobs(runtime: Runtime, arguments: Arguments, call: Call) -> Reply:
             "code": record.error and record.error["code"],
         }
         rows.append({key: value for key, value in row.items() if value is not None})
-    older = {"olderJobs": len(visible) - len(rows)} if len(visible) > len(rows) else {}
-    return views.listing("jobs", rows, "No jobs in the last 24 hours.", **older)
+    notes |= {"olderJobs": len(visible) - len(rows)} if len(visible) > len(rows) else {}
+    return views.listing("jobs", rows, "No jobs in the last 24 hours.", **notes)
 
 
 def job_tools(name: str) -> dict[str, Tool]:

@@ -85,13 +85,13 @@ def status(name: str, record: Record) -> Reply:
     return Reply(f"{record.id} {record.state}. {data['message']}. Next: {step}", data)
 
 
-def started(name: str, record: Record) -> Reply:
+def started(name: str, record: Record, collector: str) -> Reply:
     data = status_data(name, record) | {"next": next_call(name, record)}
     if worktree := record.facts.get("worktree"):
         data["worktree"] = worktree
     shown = ("jobId", "threadId", "worktree", "next")
     return Reply(
-        f"Started job {record.id}. Collect it with {name}-wait, or poll {name}-status.",
+        f"Started job {record.id}. Follow it with {name}-{collector}.",
         data,
         summarize({key: data[key] for key in shown if key in data}),
     )
@@ -133,7 +133,7 @@ def result(name: str, record: Record, offset: int) -> Reply:
         raise failure(record, **head, resultAvailable=False)
     if not record.terminal:
         data = head | {"resultAvailable": False, "next": next_call(name, record)}
-        return Reply(f"Job {record.id} is {record.state}. Wait for it with {name}-wait.", data)
+        return Reply(f"Job {record.id} is {record.state}. Follow it with {name}-status.", data)
     if offset > len(record.result):
         message = f"the result ends at offset {len(record.result)}"
         fields = {"jobId": record.id, "offset": offset, "endOffset": len(record.result)}
@@ -178,11 +178,16 @@ def _wait_entry(name: str, record: Record, budget: int) -> Json:
     entry = status_data(name, record)
     entry = {k: v for k, v in entry.items() if k != "next" and not k.startswith("commentary")}
     entry |= bounded(record.facts | (record.error or {}), min(FACT_BYTES, budget // 4))
-    if 2 * size(entry) + 300 > budget:  # Many jobs at once: the details are left to `-result`.
+
+    def with_text(text: str) -> Json:
+        return entry if record.error else entry | _page(record, 0, text)
+
+    def room() -> int:
+        return budget - size(waited(name, [with_text("")])) - 20  # The offsets grow longer.
+
+    if room() < 0:  # Many jobs at once: the details are left to `-result`.
         entry = {key: entry[key] for key in ("jobId", "state", "threadId", "code") if key in entry}
-    if record.error:
-        return entry
-    return entry | _page(record, 0, cut(record.result, 0, budget - 2 * size(entry) - 300))
+    return with_text(cut(record.result, 0, room()))
 
 
 def wait_entries(name: str, seen: Sequence[tuple[Record | Json, bool]]) -> list[Json]:
@@ -209,4 +214,5 @@ def waited(name: str, entries: Sequence[Json]) -> Reply:
 
 
 def listing(key: str, items: Sequence[Json], empty: str, **more: object) -> Reply:
-    return Reply("\n".join(map(as_json, items)) or empty, {key: list(items), **more})
+    lines = "\n".join(map(as_json, items))
+    return Reply(lines or empty, {key: list(items), **more}, summarize(more))

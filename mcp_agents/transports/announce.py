@@ -50,8 +50,9 @@ def shutting_down(settings: Settings, reason: str) -> None:
 
 
 def _codex_settings(settings: Settings) -> str:
+    legacy = settings.provider == "codex-legacy"  # which leaves both to the user's own config
+    model, effort = ("default", "default") if legacy else (DEFAULT_MODEL, DEFAULT_EFFORT)
     return (
-        f"model={settings.model or DEFAULT_MODEL}, "
-        f"effort={settings.model_reasoning_effort or DEFAULT_EFFORT}, "
+        f"model={settings.model or model}, effort={settings.model_reasoning_effort or effort}, "
         f"sandbox={settings.sandbox_mode}, approval={settings.approval_policy}"
     )

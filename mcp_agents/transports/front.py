@@ -8,7 +8,7 @@ never builds an error, and imports nothing that a test does not list.
 
 from __future__ import annotations
 
-import json
+import _json
 import os
 
 from mcp_agents.transports import announce
@@ -23,6 +23,18 @@ MAX_LINE = 1 << 16
 META = "io.modelcontextprotocol/"
 ENVELOPE = {f"{META}protocolVersion", f"{META}clientInfo", f"{META}clientCapabilities"}
 CATALOGS = os.path.join(os.path.dirname(__file__), "catalog")
+
+
+class _Json:
+    """Options for the scanner behind `json`. That module imports `re`, a third of our start."""
+
+    strict, object_hook, object_pairs_hook = True, None, None
+    parse_float, parse_int, parse_constant = float, int, int  # so NaN raises
+
+
+def _load(text: str) -> Any:
+    value, end = _json.make_scanner(_Json)(text, 0)  # type: ignore[arg-type]
+    return value if end == len(text) else None
 
 
 class Front:
@@ -66,7 +78,7 @@ class Front:
     def answer(self, line: bytes) -> bytes | None:
         """The reply, which is empty for a notification, or None to defer."""
         try:
-            frame = json.loads(line.decode())
+            frame = _load(line.decode().strip())
             if b"\\ud" in line.lower() or frame.pop("jsonrpc") != "2.0":
                 return None
             method, params = frame.pop("method"), frame.pop("params", {})
@@ -78,7 +90,7 @@ class Front:
             request_id = frame.pop("id")
             version = self._version_of(method, params)
             result = self.answers[version, method]
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        except Exception:  # Whatever is wrong with it, the SDK will say.
             return None
         if frame or type(request_id) not in (int, str):
             return None
@@ -86,10 +98,10 @@ class Front:
             self._version, self.handshake = version, [line]
         if method != "server/discover":  # A client may still follow that with `initialize`.
             announce.ready(self.settings, "legacy" if self.handshake else "modern")
-        return b'{"jsonrpc":"2.0","id":%b,"result":%b}\n' % (
-            json.dumps(request_id).encode(),
-            result,
+        quoted = (
+            _json.encode_basestring_ascii(request_id) if type(request_id) is str else request_id
         )
+        return f'{{"jsonrpc":"2.0","id":{quoted},"result":'.encode() + result + b"}\n"
 
     def _version_of(self, method: str, params: Any) -> str:
         """The protocol version that a request is in. Raises, or is empty, for an unknown shape."""

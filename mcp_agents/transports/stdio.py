@@ -1,14 +1,16 @@
 """The SDK's server on one stdio connection, taking over from the front."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
+import msgspec
 import trio
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from mcp_agents import jsonl, jsonrpc, log
-from mcp_agents.server import open_server
+from mcp_agents.server import STRING_ID_MARK, open_server
 from mcp_agents.settings import Settings
 from mcp_agents.transports import announce
 from mcp_agents.transports.front import META
@@ -63,6 +65,18 @@ async def converse(server: Server[Any], lines: Sequence[bytes]) -> list[bytes]:
     return replies
 
 
+def _with_marked_ids(line: bytes, frame: jsonrpc.Frame) -> bytes:
+    """The SDK takes the ids 1 and "1" for the same, and a cancel would stop the wrong call."""
+    cancels = frame.method == "notifications/cancelled"
+    if cancels or (frame.method and isinstance(frame.id, str)):
+        with suppress(msgspec.DecodeError, UnicodeError, LookupError, TypeError):
+            message = msgspec.json.decode(line)
+            holder, key = (message["params"], "requestId") if cancels else (message, "id")
+            holder[key] = STRING_ID_MARK + holder[key]
+            return msgspec.json.encode(message)
+    return line
+
+
 async def serve(settings: Settings, wire: Wire, handshake: Sequence[bytes]) -> None:
     """Raises `Ended`. `handshake` has been answered already, but the SDK has yet to see it."""
     ended = Ended("transport-close")
@@ -89,10 +103,16 @@ async def serve(settings: Settings, wire: Wire, handshake: Sequence[bytes]) -> N
                 modern = frame.method != "initialize" and META.encode() in line
                 announce.ready(settings, "modern" if modern else "legacy")
                 pinned = True
-            yield line
+            yield _with_marked_ids(line, frame)
+
+    def send(frame: bytes) -> None:
+        marked = b'{"jsonrpc":"2.0","id":"' + STRING_ID_MARK.encode()
+        wire.send(
+            frame.replace(STRING_ID_MARK.encode(), b"", 1) if frame.startswith(marked) else frame
+        )
 
     async with open_server(settings) as server:
-        streams = _Streams(wire.send)
+        streams = _Streams(send)
         streams.lines = lines()
         await _run(server, streams)
         raise ended

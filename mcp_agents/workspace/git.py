@@ -9,6 +9,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -135,6 +136,15 @@ class Status(NamedTuple):
     staged: bool
 
 
+def _is_placeholder(path: Path) -> bool:
+    """Claude's sandbox blocks some names with empty read-only files while a command runs."""
+    with suppress(OSError):
+        if path.name.startswith((".", "HEAD")):
+            found = path.lstat()
+            return (found.st_mode, found.st_size) == (0o100444, 0)
+    return False
+
+
 class StandIn:
     """A git directory for the repository's files, with its index and settings as they are now.
 
@@ -192,7 +202,8 @@ class StandIn:
             if line[0] == "!":
                 ignored.add(line[2:])
             elif line[0] == "?":
-                dirty[line[2:]] = Entry()
+                if not _is_placeholder(self.top / line[2:]):
+                    dirty[line[2:]] = Entry()
             else:
                 fields = line.split(" ", 8 if line[0] == "1" else 10)
                 staged |= line[2] != "."

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from tests.integration.test_codex_home import sign_in, use_openai
 from tests.support.client import RpcError
+from tests.support.codex import sign_in, use_openai
 from tests.support.world import CODEX, OLD_CODEX, installed, until
 
 LEGACY = "--provider", "codex-legacy"

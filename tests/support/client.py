@@ -46,6 +46,7 @@ class Client:
         self.frames = []  # all that the server has sent
         self.stderr = ""
         self.ended = trio.Event()
+        self.reading = trio.Lock()  # Hold it to play a client that has stopped reading.
         self._ids = itertools.count(1)
         self._answered = defaultdict(trio.Event)
         self._answers = {}
@@ -131,12 +132,14 @@ class Client:
 
     async def _read(self, nursery):
         parts = []
-        async for chunk in self.process.stdout:
-            *ended, rest = chunk.split(b"\n")
-            for part in ended:
-                self._dispatch(json.loads(b"".join([*parts, part])), nursery)
-                parts = []
-            parts.append(rest)
+        with suppress(trio.ClosedResourceError):
+            async for chunk in self.process.stdout:
+                async with self.reading:
+                    *ended, rest = chunk.split(b"\n")
+                for part in ended:
+                    self._dispatch(json.loads(b"".join([*parts, part])), nursery)
+                    parts = []
+                parts.append(rest)
         self.ended.set()
         for event in self._answered.values():
             event.set()
@@ -153,8 +156,9 @@ class Client:
         await self.send(id=frame["id"], result=await self.on_form(frame["params"]))
 
     async def _read_stderr(self):
-        async for chunk in self.process.stderr:
-            self.stderr += chunk.decode(errors="replace")
+        with suppress(trio.ClosedResourceError):
+            async for chunk in self.process.stderr:
+                self.stderr += chunk.decode(errors="replace")
 
 
 def _call(tool, arguments):

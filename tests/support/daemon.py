@@ -132,7 +132,8 @@ class HttpClient(Client):
     async def _read_events(self, connection):
         parts = []
         while chunk := await connection.chunk():
-            *ended, rest = chunk.split(b"\n")
+            async with self.reading:
+                *ended, rest = chunk.split(b"\n")
             for part in ended:
                 line, parts = b"".join([*parts, part]), []
                 if line.startswith(b"data: {"):

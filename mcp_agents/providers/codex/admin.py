@@ -93,12 +93,14 @@ async def _restore_history(codex: Codex, app: AppServer, thread: Json) -> None:
         with suppress(ToolError):
             found = await app.read("thread/read", threadId=parent)
             await _restore_history(codex, app, found["thread"])
-    if (await _turns(app, thread_id, "notLoaded", 1, None))["data"] or codex.session_on(thread_id):
+    policy = codex.threads.load(thread_id)
+    if policy and (await _turns(app, thread_id, "notLoaded", 1, None))["data"]:
         return
     async with codex.threads.lease(thread_id), codex.connect(loads=True) as loader:
-        policy = codex.threads.load(thread_id) or Policy(cwd=thread["cwd"])
+        policy = policy or Policy(cwd=thread["cwd"])
         await codex.load(loader, "thread/resume", policy, config=NO_GOALS, threadId=thread_id)
         loader.let_go(thread_id)
+        codex.threads.save(thread_id, policy)
 
 
 async def read_thread(codex: Codex, arguments: ReadThread, call: Call) -> Reply:
@@ -110,8 +112,15 @@ async def read_thread(codex: Codex, arguments: ReadThread, call: Call) -> Reply:
         codex.check_inside(thread["cwd"])
         shown = _shown(thread)
         if arguments.includeTurns:
-            await _restore_history(codex, app, thread)
+            obstacle = None
+            try:
+                if not codex.settings.codex_shared_home:
+                    await _restore_history(codex, app, thread)
+            except ToolError as error:
+                obstacle = error
             shown |= await _history(app, thread["id"], int(start), arguments.limit)
+            if obstacle and start == "0" and not shown["turns"] and shown.get("preview"):
+                raise obstacle  # rather than pass the history off as empty
     return _as_reply({"thread": shown})
 
 
@@ -156,13 +165,9 @@ async def change_goal(codex: Codex, arguments: SetGoal | OnThread, call: Call) -
                 session.note_goal(goal := (await session.app.change(method, **params)).get("goal"))
                 return _as_reply({"threadId": thread_id, "goal": goal})
         await session.job.wait_ended()
-    async with (
-        codex.threads.lease(thread_id),
-        codex.connect() as shared,
-        # A server that still has the thread loaded would start on the goal, with nobody watching.
-        codex.connect(private=thread_id in shared.loaded) as app,
-    ):
-        goal = (await app.change(method, **params)).get("goal")
+    async with codex.threads.lease(thread_id), codex.connect() as app:
+        await app.wait_unloaded(thread_id)  # or it would start on the goal, with nobody watching
+        goal = (await app.change_once_unloaded(method, **params)).get("goal")
     data = {"threadId": thread_id, "goal": goal}
     waiting = goal and goal["status"] == "active"
     return Reply(

@@ -1,5 +1,6 @@
 """One running App Server: requests with their failure rules, and events routed by thread."""
 
+import re
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -18,9 +19,10 @@ READ_TIMEOUT = 30
 UNLOAD_PATIENCE, UNLOAD_POLL = 15, 0.05
 # Nearly all of Codex's errors have one code, so only their words tell them apart.
 STILL_LOADED = ("already has an active writer", "is closing")
+BAD_CONFIG = re.compile(r"config\.toml|(load|invalid) config", re.IGNORECASE)
 HINTS = {
     ("no rollout found", "thread not found", "thread not loaded", "invalid session id"): (
-        "this project has no such thread; see codex-thread-list"
+        "see codex-thread-list for this project's threads; an archived one needs unarchiving"
     ),
     ("is archived",): "use codex-thread-unarchive first",
 }
@@ -104,6 +106,9 @@ class AppServer:
         if any(words in said for words in STILL_LOADED):
             message = "another Codex process has this thread open; close it there and call again"
             raise ToolError("codex_thread_busy", message)
+        if BAD_CONFIG.search(said):  # The rest of the message quotes the file.
+            file = self.user.path / "config.toml"
+            raise unavailable(f"Codex rejects {file} or the project's own; `codex` will say why")
         hints = [hint for signs, hint in HINTS.items() if any(sign in said for sign in signs)]
         raise ToolError("codex_app_server_error", "; ".join([f"Codex refused: {said}", *hints]))
 
@@ -116,6 +121,8 @@ class AppServer:
             except ToolError:
                 return
             self.signed_in = bool(account["account"] or not account["requiresOpenaiAuth"])
+            if not self.signed_in:  # Or has it fallen back to its defaults?
+                await self.read("config/read")
 
     async def models(self) -> list[Json]:
         if self._models is None:
@@ -125,6 +132,13 @@ class AppServer:
     async def list_threads(self, **query: object) -> Any:
         # From the index alone, which is twenty times faster, and whatever their model provider.
         return await self.read("thread/list", useStateDbOnly=True, modelProviders=[], **query)
+
+    async def wait_unloaded(self, thread_id: str) -> None:
+        with trio.move_on_after(UNLOAD_PATIENCE):
+            while thread_id in self.loaded and not self.peer.closed:
+                await trio.sleep(UNLOAD_POLL)
+            return
+        raise ToolError("codex_thread_busy", "Codex has not let go of the thread yet; call again")
 
     def let_go(self, thread_id: str) -> None:
         """Have a thread that runs no turn unloaded."""
@@ -142,7 +156,7 @@ class AppServer:
     def _on_frame(self, frame: jsonrpc.Frame) -> None:
         address = _ADDRESS.decode(frame.params)
         thread_id = (address and address.threadId) or ""
-        if frame.method == "thread/closed":
+        if frame.method in ("thread/closed", "thread/archived"):
             self.loaded.discard(thread_id)
         elif listener := self.listeners.get(thread_id) or (thread_id and self.sole_user):
             listener.on_frame(frame, thread_id)

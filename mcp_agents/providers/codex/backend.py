@@ -125,11 +125,14 @@ class Codex(Runtime):
             "features.multi_agent": policy.subagents,
             "mcp_servers": wanted or None,
         }
+        # Codex carries denials over into a turn's profile, and cannot apply them to full access.
+        unconfined = policy.sandbox == "danger-full-access"
+        read_only = ":read-only" if unconfined else PROFILES["read-only"]
         reply: Json = await app.change_once_unloaded(
             method,
             cwd=policy.cwd,
             model=policy.model,
-            permissions=PROFILES["read-only"],
+            permissions=read_only,
             approvalPolicy=self.settings.approval_policy,
             approvalsReviewer="user",
             config={k: v for k, v in thread_config.items() if v is not None} | config,
@@ -138,7 +141,7 @@ class Codex(Runtime):
         )
         thread_id = (reply.get("thread") or {}).get("id")
         profile = (reply.get("activePermissionProfile") or {}).get("id")
-        if not thread_id or profile != PROFILES["read-only"]:
+        if not thread_id or profile != read_only:
             app.generation.retire()
             message = "Codex did not load the thread read-only, so nothing was sent; call again"
             raise ToolError("codex_protocol_error", message)
@@ -161,11 +164,11 @@ class Codex(Runtime):
             raise ToolError("model_not_allowed", message)
 
     def note_rejected_login(self, app: AppServer) -> None:
-        self._rejected_login = _login_stamp(app.user)
+        self._rejected_login = login_stamp(app.user)
         app.generation.retire()
 
     def _check_login(self, app: AppServer) -> None:
-        if self._rejected_login == _login_stamp(app.user):
+        if self._rejected_login == login_stamp(app.user):
             raise turn.login_rejected()
         if not app.signed_in:
             app.generation.retire()  # The next one looks again.
@@ -202,6 +205,6 @@ class Codex(Runtime):
                     self.threads.forget(thread["id"])
 
 
-def _login_stamp(user: UserHome) -> object:
+def login_stamp(user: UserHome) -> object:
     """Changes when the user signs in again."""
     return [file.stat().st_mtime_ns for file in user.credentials()]

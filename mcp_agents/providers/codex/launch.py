@@ -29,7 +29,7 @@ INDEXED = ".mcp-agents-indexed"
 GRACE = 1
 
 
-def _settings(runtime: Runtime, user: UserHome) -> Json:
+def required_settings(runtime: Runtime, user: UserHome) -> Json:
     """What this bridge needs of Codex, whichever home it runs in."""
     hidden = {str(path): "deny" for path in (*runtime.secret_paths, *user.credentials())}
     network = {"enabled": runtime.settings.codex_workspace_network}
@@ -133,7 +133,9 @@ async def open_app_server(runtime: Runtime, generation: Generation) -> AsyncIter
     shared = settings.codex_shared_home
     home = user.path if shared else private_home(runtime.state_dir, user)
     homes = {} if shared else {"CODEX_HOME": str(home), "CODEX_SQLITE_HOME": str(home)}
-    overrides = [word for pair in _settings(runtime, user).items() for word in override(*pair)]
+    overrides = [
+        word for pair in required_settings(runtime, user).items() for word in override(*pair)
+    ]
     app, started = AppServer(generation, settings, user, home), False
     try:
         async with AsyncExitStack() as stack:

@@ -26,6 +26,7 @@ from supervisors import open_companions
 
 INTERRUPT_RETRY = 0.05
 GOAL_SETTLING = 0.05  # a goal's next turn may already be on its way when the goal is paused
+UNREADABLE = (msgspec.DecodeError, LookupError, TypeError)
 NOT_ACTIVITY = ("error", "warning")  # Codex retries an unreachable model for ever.
 
 
@@ -88,9 +89,8 @@ class Session:
                     self._on_event(turn.EVENTS[method].decode(frame.params))
             elif method in self._handlers:
                 self._handlers[method](msgspec.json.decode(frame.params))
-        except (msgspec.DecodeError, LookupError, TypeError):
-            message = f"Codex sent a {method} event that cannot be read; update mcp-agents"
-            self._fail(ToolError("codex_protocol_error", message))
+        except UNREADABLE:
+            self._fail(_unreadable(method))
 
     def on_oversized(self, line: jsonl.Oversized) -> None:
         message = "Codex sent a message over 64 MiB; ask for the output to be written to a file"
@@ -182,13 +182,15 @@ class Session:
                 answer = await requests.settle(self._runtime, self.job, method, params, paths)
         except ToolError as error:
             self._fail(error)
+        except UNREADABLE:
+            self._fail(_unreadable(method))
         finally:
             self.app.peer.send(id=request.id, result=answer)
             del self._requests[request.id]
             self.wake()
 
     async def _offer(self, questions: list[Question]) -> None:
-        """Questions that are answered in time steer the turn. The others go out with its result."""
+        """Questions answered in time steer the turn. The others go out with its result."""
         lifetime = self._runtime.settings.interaction_timeout
         interaction = Interaction(
             "user_input", self.turn_id, lifetime=lifetime, questions=questions
@@ -281,6 +283,11 @@ class Session:
         # Unlike `change`, its silence ends no other turn.
         _, pending = self.app.peer.request(method, {"threadId": self.thread_id} | params)
         await self.app.answer_to(pending, changes=True)
+
+
+def _unreadable(method: str | None) -> ToolError:
+    message = f"Codex sent a {method} message that cannot be read; update mcp-agents"
+    return ToolError("codex_protocol_error", message)
 
 
 def _idle(limit: float, running: Turn | None) -> ToolError:

@@ -15,7 +15,7 @@ from mcp_agents.jobs.runtime import Provider, Runtime
 from mcp_agents.jobs.steering import steering_tools
 from mcp_agents.jobs.tools import job_tools
 from mcp_agents.providers.codex import arguments, launch
-from mcp_agents.providers.codex.backend import _login_stamp
+from mcp_agents.providers.codex.backend import login_stamp
 from mcp_agents.providers.codex.home import UserHome
 from mcp_agents.providers.codex.turn import login_rejected
 from mcp_agents.providers.codex_legacy.server import Server, open_server
@@ -47,7 +47,7 @@ class Legacy(Runtime):
     def dialect(self) -> Dialect:
         settings = self.settings
         pacing, grace = settings.codex_status_interval, settings.codex_cancel_grace
-        return Dialect("codex", "Codex", settings.timeout or 7200, pacing, grace)
+        return Dialect("codex", "Codex", settings.timeout or 7200, pacing, grace, "status")
 
     async def start_services(self) -> None:
         self.idle: dict[str, Thread] = {}  # least recently used first
@@ -59,7 +59,7 @@ class Legacy(Runtime):
         return f"Keep working towards this goal until it is met:\n{goal}" if goal else None
 
     def check_login(self) -> None:
-        if self._rejected_login == _login_stamp(UserHome.read()):
+        if self._rejected_login == login_stamp(UserHome.read()):
             raise login_rejected()
 
     async def check_version(self) -> None:
@@ -85,7 +85,7 @@ class Legacy(Runtime):
                 with trio.CancelScope(shield=True):
                     await generation.closed.wait()
                 if isinstance(error, ToolError) and error.code == "codex_auth_invalidated":
-                    self._rejected_login = _login_stamp(thread.server.user)
+                    self._rejected_login = login_stamp(thread.server.user)
                 raise
             self.idle[job.facts["threadId"]] = thread
             if len(self.idle) > MAX_IDLE_THREADS:

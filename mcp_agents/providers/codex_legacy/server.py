@@ -37,7 +37,7 @@ _PARAMS = msgspec.json.Decoder(Json | None)
 class Server:
     def __init__(self, runtime: Runtime, generation: Generation, user: UserHome) -> None:
         self.generation, self.user = generation, user
-        self.config = launch._settings(runtime, user)
+        self.config = launch.required_settings(runtime, user)
         self.peer = jsonrpc.Peer(jsonrpc="2.0")
         self._runtime = runtime
         # None marks the answer, which must not overtake the events before it.
@@ -147,7 +147,7 @@ async def open_server(runtime: Runtime, generation: Generation) -> AsyncIterator
         generation.retire()
         server.peer.close()
 
-    user, stderr = UserHome.read(), children.Stderr()
+    user, stderr = UserHome.read(), children.Stderr(launch.origin_only)
     server = Server(runtime, generation, user)
     try:
         store = Path(tempfile.mkdtemp(dir=state.private_dir(runtime.state_dir / "homes")))

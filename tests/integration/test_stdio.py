@@ -1,0 +1,109 @@
+"""The stdio connection: openings, bad frames and every way that it ends."""
+
+import json
+import signal
+
+import psutil
+import pytest
+
+from mcp_agents import __version__
+from tests.support.client import RpcError
+from tests.support.codex import ask, running
+from tests.support.world import BRIDGE, until
+
+
+async def test_the_opening_is_logged_and_the_sdk_takes_over_unnoticed(world, era):
+    async with world.bridge(era=era) as bridge:
+        lists = ("tools/list", "prompts/list", "resources/list", "resources/templates/list")
+        before = [await bridge.request(method) for method in lists]
+        assert psutil.Process(bridge.process.pid).memory_info().rss < 20 << 20
+        assert (await bridge.call("ping")).data == {}
+        assert [await bridge.request(method) for method in lists] == before
+    assert len(before[0]["tools"]) == 25
+    assert bridge.process.returncode == 0
+    starting, listening, ready, ending = bridge.stderr.splitlines()
+    assert starting.startswith(f"[mcp-agents] starting (mcp_agents={__version__}, provider=codex,")
+    assert listening == "[mcp-agents] Codex MCP adapter listening (awaiting protocol era)"
+    assert ready.startswith(f"[mcp-agents] Codex MCP adapter ready (era={era},")
+    assert ending == "[mcp-agents] shutting down Codex App Server runtime (stdin-end)"
+
+
+@pytest.mark.parametrize("loaded", [False, True])
+async def test_discover_does_not_pin_the_era(world, loaded):
+    async with world.bridge(opened=False) as bridge:
+        await bridge.write(b"this loads the SDK\n" if loaded else b"")
+        assert (await bridge.open())["supportedVersions"] == ["2026-07-28"]
+        bridge.era = "legacy"
+        assert (await bridge.open())["protocolVersion"] == "2025-11-25"
+        assert (await bridge.call("ping")).text == "pong"
+
+
+async def test_bad_frames_cost_only_themselves(world, era):
+    async with world.bridge(era=era) as bridge:
+        await bridge.write(b'{"id": 1, broken\n\n[]\n' + b"[" * 100_000 + b"\n\xff\xfe\n")
+        await bridge.call("ping")
+        codes = [frame["error"]["code"] for frame in bridge.frames if "error" in frame]
+        assert codes == [-32700, -32600, -32600, -32700]
+        with pytest.raises(RpcError, match="larger than 10 MiB") as refusal:
+            await bridge.call("ping", padding="x" * (10 << 20))
+        assert refusal.value.data["code"] == "frame_too_large"
+        with pytest.raises(RpcError):
+            await bridge.call("codex", **ask(world, "\ud800"))
+        await bridge.write(b"\xef\xbb\xbf")
+        assert (await bridge.request("tools/call", {"name": "codex-jobs"}))[
+            "structuredContent"
+        ] == {"jobs": []}
+
+
+async def test_ids_1_and_quote_1_are_different_calls(world):
+    params = {"name": "codex", "arguments": ask(world, "@wait 1", cwd=str(world.project))}
+    async with world.bridge() as bridge:
+        for request_id in (77, "77"):
+            await bridge.begin("tools/call", params, request_id)
+        await bridge.cancel(77)
+        assert (await bridge.finish_call("77")).text == "OK"
+    assert [frame["id"] for frame in bridge.frames[1:] if "id" in frame] == ["77"]
+
+
+@pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+async def test_an_unused_bridge_exits_on_a_signal(world, signum):
+    async with world.bridge("--provider", "gemini") as bridge:
+        bridge.process.send_signal(signum)
+        assert await bridge.process.wait() == 128 + signum
+        await until(
+            lambda: f"shutting down (provider=gemini, reason={signum.name})" in bridge.stderr
+        )
+
+
+async def test_eof_stops_the_work(world):
+    async with world.bridge() as bridge:
+        await bridge.begin_call("codex", **ask(world, "@shell sleep 300", "danger-full-access"))
+        await running(world, "sleep 300")
+    assert (bridge.process.returncode, world.processes()) == (0, [])
+
+
+@pytest.mark.parametrize("closed", ["2>&-", "2>&1 | head -c0", "<&- 2>/dev/null"])
+async def test_closed_streams_leave_no_loop_and_no_bridge(world, closed):
+    hello = {"protocolVersion": "2025-06-18", "clientInfo": {"name": "x", "version": "1"}}
+    frames = [
+        {"id": 1, "method": "initialize", "params": hello | {"capabilities": {}}},
+        {"id": 2, "method": "tools/list", "params": {"cursor": "loads the SDK"}},
+    ]
+    lines = "".join(json.dumps({"jsonrpc": "2.0"} | frame) + "\n" for frame in frames)
+    done = await world.run("sh", "-c", f'"$0" {closed}', BRIDGE, stdin=lines.encode())
+    assert done.returncode == 0
+    assert all(json.loads(line)["jsonrpc"] for line in done.stdout.splitlines())
+
+
+async def test_a_project_whose_name_is_not_utf8_is_served(world):
+    project = world.root / "caf\udce9"
+    project.mkdir()
+    async with world.bridge(cwd=project) as bridge:
+        assert (await bridge.call("codex", **ask(world))).text == "OK"
+
+
+async def test_version_and_usage_errors(world):
+    assert (await world.run(BRIDGE, "-v")).stdout == f"mcp-agents v{__version__}\n"
+    done = await world.run(BRIDGE, "--bogus")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith("error: unknown option: --bogus")

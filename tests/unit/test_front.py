@@ -1,0 +1,113 @@
+"""The front may defer any frame, but what it answers must be what the SDK would."""
+
+import copy
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import trio
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mcp_agents import providers
+from mcp_agents.server import build_server
+from mcp_agents.settings import Settings
+from mcp_agents.transports import generate
+from mcp_agents.transports.front import CATALOGS, META, Front
+from mcp_agents.transports.stdio import converse
+
+CLIENT = {"name": "claude-code", "title": "Claude Code", "version": "2"}
+CAPABILITIES = {
+    "elicitation": {"form": {}, "url": {}},
+    "roots": {"listChanged": True},
+    "experimental": {"codex/auth-change": {}},
+}
+ENVELOPE = {
+    f"{META}protocolVersion": "2026-07-28",
+    f"{META}clientInfo": CLIENT,
+    f"{META}clientCapabilities": CAPABILITIES,
+}
+HELLO = {"protocolVersion": "2025-06-18", "clientInfo": CLIENT, "capabilities": CAPABILITIES}
+OPENINGS = [
+    [
+        {"id": "probe", "method": "server/discover", "params": {"_meta": ENVELOPE}},
+        {"id": 1, "method": "tools/list", "params": {"_meta": ENVELOPE | {"progressToken": 0}}},
+    ],
+    [
+        {"id": 0, "method": "initialize", "params": HELLO},
+        {"method": "notifications/initialized"},
+        {"id": 1, "method": "tools/list", "params": {"_meta": {"progressToken": 0}}},
+        {"id": 2, "method": "ping"},
+    ],
+]
+OPENINGS = [[{"jsonrpc": "2.0"} | frame for frame in opening] for opening in OPENINGS]
+KEYS = ["id", "cursor", "form", "icons", "roots", "tasks", "_meta", "name", "list", "progressToken"]
+VALUES = [
+    None,
+    True,
+    1,
+    1.5,
+    "x",
+    "2025-11-25",
+    "2026-07-28",
+    "ping",
+    [],
+    {},
+    {"list": 1},
+    "\ud800",
+]
+SERVER = build_server(providers.load("codex"), None)
+
+
+def objects_in(value):
+    yield value
+    for inner in value.values():
+        if isinstance(inner, dict):
+            yield from objects_in(inner)
+
+
+@given(st.data())
+@settings(max_examples=400)
+def test_whatever_the_front_answers_the_sdk_answers_alike(data):
+    frames = json.loads(json.dumps(data.draw(st.sampled_from(OPENINGS))))
+    for _ in range(data.draw(st.integers(1, 2))):
+        target = data.draw(st.sampled_from([each for f in frames for each in objects_in(f)]))
+        key = data.draw(st.sampled_from([*target, *KEYS]))
+        target.pop(key, None)
+        if data.draw(st.booleans()):
+            target[key] = copy.deepcopy(data.draw(st.sampled_from(VALUES)))
+    front, lines, replies = Front(Settings()), [], []
+    for line in (json.dumps(frame).encode() for frame in frames):
+        if (reply := front.answer(line)) is None:
+            break
+        lines.append(line)
+        replies += [json.loads(reply)] if reply else []
+    assert replies == [json.loads(reply) for reply in trio.run(converse, SERVER, lines)]
+
+
+@pytest.mark.parametrize("provider", generate.CATALOGUED)
+async def test_the_catalog_is_current(provider):
+    recorded = Path(CATALOGS, f"{provider}.txt").read_bytes()
+    assert recorded == await generate.catalog(provider), "run `make catalog`"
+    assert max(map(len, recorded.splitlines())) <= 20_000
+
+
+@pytest.mark.parametrize("opening", OPENINGS)
+def test_an_opening_imports_almost_nothing(opening, tmp_path):
+    program = (
+        "import os, sys; before = set(sys.modules); from mcp_agents.cli import main; main();"
+        "print(*set(sys.modules) - before)"
+    )
+    lines = "".join(json.dumps(frame) + "\n" for frame in opening)
+    run = [sys.executable, "-c", program]
+    output = subprocess.check_output(run, input=lines, text=True, env={"HOME": str(tmp_path)})
+    *replies, modules = output.splitlines()
+    assert len(replies) == sum("id" in frame for frame in opening)
+    assert {name.partition(".")[0] for name in modules.split()} <= {
+        "mcp_agents",
+        "__future__",
+        "gc",
+        "_json",
+    }
