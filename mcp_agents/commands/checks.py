@@ -98,14 +98,20 @@ async def _codex_login(user: UserHome) -> Finding:
 
 async def codex() -> AsyncIterator[Finding]:
     yield (version := await _version("codex", OLDEST))
-    if version.status == "ok":
-        try:
-            yield await _codex_login(UserHome.read())
-        except ToolError as error:
-            yield failure("codex login", error.message)
-        else:
-            worked, complaint = await run("codex", "sandbox", "--", "true")
-            yield _sandbox("codex", None if worked else complaint, NAMESPACES)
+    if version.status != "ok":
+        return
+    try:
+        user = UserHome.read()
+    except ToolError as error:
+        yield failure("codex config", error.message)
+        return
+    if not (await run("codex", "features", "list"))[0]:
+        fix = "correct what `codex features list` complains of"
+        yield Finding("codex config", "fail", "Codex rejects its own config.toml", fix)
+        return
+    yield await _codex_login(user)
+    worked, complaint = await run("codex", "sandbox", "--", "true")
+    yield _sandbox("codex", None if worked else complaint, NAMESPACES)
 
 
 async def claude() -> AsyncIterator[Finding]:

@@ -121,7 +121,7 @@ class JsonFile(ConfigFile):
     _DECODER, _BETWEEN = json.JSONDecoder(), re.compile(r"[\s,:]*")
 
     def _parse(self, text: str) -> Json:
-        if not isinstance(data := json.loads(text), dict):
+        if not isinstance(data := json.loads(text, parse_constant=int), dict):  # NaN is not JSON
             raise self._fault("does not hold an object")
         return data
 
@@ -217,4 +217,6 @@ def _keep_comments(before: str, after: str) -> str:
             kept += new[k:m]
         if change == "delete":
             kept += "".join(old[i:j][heading(old[i:j]) :]).lstrip().splitlines(keepends=True)
-    return "".join(line if line.endswith("\n") else f"{line}\n" for line in kept).rstrip() + "\n"
+    return (
+        "".join(line if line.endswith("\n") else f"{line}\n" for line in kept).rstrip("\n") + "\n"
+    )

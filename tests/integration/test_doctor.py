@@ -67,3 +67,9 @@ async def test_a_stopped_daemon_and_a_strangers_entry(world):
     assert f"no daemon answers on port {port}" in found["codex entry"]["detail"]
     assert f"--provider claude --transport http --http-port {port}" in found["codex entry"]["fix"]
     assert "not run" in found["claude entry"]["detail"] and not (world.project / "ran").exists()
+
+
+async def test_a_config_that_codex_rejects_is_named_and_not_quoted(world, each_codex):
+    assert set(await examine(world)) == {"claude entry", "codex entry"}
+    world.configure_codex(top='approval_policy = "dummy-key"')
+    assert set(await examine(world)) == {"claude entry", "codex entry", "codex config"}

@@ -212,12 +212,14 @@ async def test_a_silent_call_gets_its_headers_before_its_result(world):
 @pytest.mark.parametrize("transport", ["stdio", "http"])
 async def test_sandboxed_commands_cannot_read_the_token(world, transport):
     prompt = f"@shell cat README.md {world.state}/http/bearer-token\n@final {{output}}"
-    async with open_daemon(world) as daemon:
-        async with world.bridge() if transport == "stdio" else daemon.client() as client:
-            for sandbox in ("read-only", "workspace-write"):
-                said = (await client.call("codex", **turn(world.project, prompt, sandbox))).text
-                assert "A project." in said and "bearer-token: " in said
-                assert daemon.token not in said
+    async with (
+        open_daemon(world) as daemon,
+        world.bridge() if transport == "stdio" else daemon.client() as client,
+    ):
+        for sandbox in ("read-only", "workspace-write"):
+            said = (await client.call("codex", **turn(world.project, prompt, sandbox))).text
+            assert "A project." in said and "bearer-token: " in said
+            assert daemon.token not in said
 
 
 async def test_claude_cannot_read_a_token_in_either_place(world):
@@ -266,25 +268,23 @@ async def test_projects_fail_apart_and_end_together(world, ending):
 
 async def test_an_idle_runtime_stays_until_its_results_are_read(world):
     reaped = f"reaped idle Codex runtime (project={world.project})"
-    async with open_daemon(world, "--http-runtime-idle-timeout", "0.2") as daemon:
-        async with daemon.client() as client:
-            started = await client.call(
-                "codex-start", **turn(world.project, "@wait 1\n@final late")
-            )
-            await until(lambda: "job terminal" in daemon.stderr)
-            await trio.sleep(1)
-            assert reaped not in daemon.stderr
-            result = await client.call("codex-result", jobId=started["jobId"])
-            await until(lambda: reaped in daemon.stderr and not world.processes("app-server"))
+    flags = ("--http-runtime-idle-timeout", "0.2")
+    async with open_daemon(world, *flags) as daemon, daemon.client() as client:
+        started = await client.call("codex-start", **turn(world.project, "@wait 1\n@final late"))
+        await until(lambda: "job terminal" in daemon.stderr)
+        await trio.sleep(1)
+        assert reaped not in daemon.stderr
+        result = await client.call("codex-result", jobId=started["jobId"])
+        await until(lambda: reaped in daemon.stderr and not world.processes("app-server"))
 
-            reply = {"threadId": result["threadId"], "prompt": "@hang"}
-            call = await client.begin_call("codex-reply", **reply)
-            await until(lambda: len(world.openai.requests) == 2)
-            for process in world.processes("app-server"):
-                process.kill()
-            assert (await client.finish_call(call))["code"] == "codex_outcome_unknown"
-            await until(lambda: daemon.stderr.count(reaped) == 2)
-            assert (await client.call("codex-reply", **reply | {"prompt": "hi"})).text == "OK"
+        reply = {"threadId": result["threadId"], "prompt": "@hang"}
+        call = await client.begin_call("codex-reply", **reply)
+        await until(lambda: len(world.openai.requests) == 2)
+        for process in world.processes("app-server"):
+            process.kill()
+        assert (await client.finish_call(call))["code"] == "codex_outcome_unknown"
+        await until(lambda: daemon.stderr.count(reaped) == 2)
+        assert (await client.call("codex-reply", **reply | {"prompt": "hi"})).text == "OK"
 
 
 async def test_bad_clients_affect_nobody_and_delay_nothing(world):

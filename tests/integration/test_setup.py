@@ -1,5 +1,7 @@
 """After `setup`, each real client completes a call to the other agent."""
 
+import json
+
 import pytest
 
 from tests.support.daemon import open_daemon
@@ -14,8 +16,14 @@ def elsewhere(world):
     world.env["XDG_STATE_HOME"] = str(world.root / "my state")
 
 
-async def test_over_stdio(world, elsewhere):
-    assert (await world.run(BRIDGE, "setup")).returncode == 0
+@pytest.mark.parametrize("scope", ["user", "project"])
+async def test_over_stdio(world, elsewhere, scope):
+    if scope == "project":  # what the user's answers to the clients' questions leave behind
+        world.configure_codex(tables=f'[projects."{world.project}"]\ntrust_level = "trusted"')
+        answers = {"hasTrustDialogAccepted": True, "enabledMcpjsonServers": ["codex"]}
+        trusted = {"projects": {str(world.project): answers}}
+        (world.home / ".claude.json").write_text(json.dumps(trusted))
+    assert (await world.run(BRIDGE, "setup", "--scope", scope)).returncode == 0
     await claude_asks_codex(world)
     await codex_asks_claude(world)
     assert not world.state.exists()

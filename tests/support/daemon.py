@@ -173,16 +173,15 @@ class Daemon:
         self, root=True, *, era="modern", on_form=None, capabilities=None, opened=True
     ):
         """Leaving the block drops the client's connections and ends its session."""
-        async with open_companions() as nursery:
-            client = HttpClient(self, self.headers(root), nursery, era, on_form, capabilities)
-            try:
+        try:
+            async with open_companions() as nursery:
+                client = HttpClient(self, self.headers(root), nursery, era, on_form, capabilities)
                 if opened:
                     await client.open()
                 yield client
-            finally:
-                nursery.cancel_scope.cancel()
-                while client._idle:
-                    client._idle.pop().close()
+        finally:
+            for connection in client._idle:
+                connection.close()
         if "Mcp-Session-Id" in client.headers:
             with suppress(OSError, trio.BrokenResourceError, h11.RemoteProtocolError):
                 await self.fetch(headers=client.headers, method="DELETE")

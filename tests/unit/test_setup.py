@@ -183,6 +183,7 @@ command = "docs"
         ("codex", b"mcp_servers = 3\n", "wrong kind of value for mcp_servers"),
         ("claude", b'{\n"key": "s3cret",\n}', "not valid UTF-8 JSON at line"),
         ("claude", JSON.encode("utf-16"), "not valid UTF-8 JSON"),
+        ("claude", b'{"a": NaN}', "not valid UTF-8 JSON"),
         ("claude", b"[]", "does not hold an object"),
         ("claude", b'{"mcpServers": {"codex": {"command": "codex"}}}', "--force"),
     ],
