@@ -11,12 +11,12 @@ from mcp_agents.settings import DEFAULT_EFFORT, DEFAULT_MODEL, Settings
 
 COMMANDS = {
     "setup": "Register the bridge in Claude Code and Codex",
-    "doctor": "Check the installation, without spending tokens",
+    "doctor": "Check the installation; spends no tokens",
     "ps": "List the turns and jobs of every bridge",
     "watch": "Follow what delegated agents are doing",
     "result": "Print a job's result",
     "cancel": "Stop a job",
-    "http-auth-headers": "Print the headers that the HTTP daemon asks for",
+    "http-auth-headers": "Print the HTTP daemon's request headers",
 }
 # Each line is a flag, its value, two spaces and its meaning. Defaults come from `Settings`.
 GROUPS = {
@@ -34,7 +34,7 @@ GROUPS = {
 --model NAME  (default: {DEFAULT_MODEL}, or your own if Codex lacks it)
 --model_reasoning_effort NAME  (default: {DEFAULT_EFFORT})
 --allowed-models A,B  The only models that callers may choose
---sandbox_mode MODE  For codex-legacy calls that name none
+--sandbox_mode MODE  No effect: each call names its sandbox
 --approval_policy NAME  untrusted, on-request or never
 --goal TEXT  Standing objective for new threads
 --codex-workspace-network BOOL  Network access under workspace-write
