@@ -68,5 +68,6 @@ installs: install $(CLIS) $(UV)/.installed
 
 catalog: install
 	$(BIN)/python -m mcp_agents.transports.generate
+	$(BIN)/python -m docs.reference > docs/tools.md
 
 -include bench/targets.mk

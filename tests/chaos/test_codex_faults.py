@@ -143,7 +143,7 @@ async def test_each_misbehaviour_costs_one_call(world):
         ("@final Big", {"on": answer, "pad": 11 << 20}, "result_too_large"),
         ("@hang", {"on": '"turn/started"', "before": '{"method":"half'}, "codex_outcome_unknown"),
         ("@hang", {"on": '"turn/started"', "before": "a\nb\nc\n"}, "codex_outcome_unknown"),
-        ("Unanswered", {"on": '"result":{"turn"', "drop": True}, "codex_outcome_unknown"),
+        ("Unanswered\n@hang", {"on": '"result":{"turn"', "drop": True}, "codex_outcome_unknown"),
     ]
     faulty_codex.install(world)
     env = {"MCP_AGENTS_CODEX_APP_MUTATION_TIMEOUT_MS": "5000"}
@@ -154,7 +154,7 @@ async def test_each_misbehaviour_costs_one_call(world):
             assert result.data.get("code") == code, (rule, result)
             faulty_codex.install(world)
             await bridge.call("codex-reply", threadId=result["threadId"], prompt="Next")
-    assert prompts(world).count("Unanswered") == 1
+    assert prompts(world).count("Unanswered\n@hang") == 1
     assert "Password" not in bridge.stderr
 
 

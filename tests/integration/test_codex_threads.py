@@ -1,8 +1,6 @@
 """Threads, goals and reviews on real Codex."""
 
 import json
-import os
-import re
 import shutil
 import sqlite3
 import uuid
@@ -264,11 +262,8 @@ async def test_retention_deletes_old_review_threads_but_never_ours(world):
     store = store_of(world)
     transcripts = list(store.glob("sessions/**/*.jsonl"))
     assert len(transcripts) == 2
-    for transcript in transcripts:
-        aged = re.sub(r'"timestamp":"\d{4}', '"timestamp":"2001', transcript.read_text())
-        transcript.write_text(aged)
-        os.utime(transcript, (1e9, 1e9))
-    shutil.rmtree(store / "home")  # so that the index takes their age from the files
+    with closing(sqlite3.connect(store / "home/state_5.sqlite")) as db, db:
+        db.execute("UPDATE threads SET updated_at = 1700000000, updated_at_ms = 1700000000000")
     async with world.bridge(env=env) as bridge:
         await listed(bridge)
         await until(lambda: not all(path.exists() for path in transcripts))

@@ -21,9 +21,13 @@ UNLOAD_PATIENCE, UNLOAD_POLL = 15, 0.05
 STILL_LOADED = ("already has an active writer", "is closing")
 BAD_CONFIG = re.compile(r"config\.toml|(load|invalid) config", re.IGNORECASE)
 HINTS = {
-    ("no rollout found", "thread not found", "thread not loaded", "invalid session id"): (
-        "see codex-thread-list for this project's threads; an archived one needs unarchiving"
-    ),
+    (
+        "no rollout found",
+        "thread not found",
+        "thread not loaded",
+        "invalid session id",
+        "invalid thread id",
+    ): ("see codex-thread-list for this project's threads; an archived one needs unarchiving"),
     ("is archived",): "use codex-thread-unarchive first",
 }
 
