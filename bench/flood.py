@@ -1,4 +1,7 @@
-"""A stand-in for both CLIs, which cannot stream this fast. The prompt is the number of events."""
+"""A stand-in for both CLIs, which cannot stream this fast.
+
+The prompt is a number of events, which is also the answer, or `@repeat N TEXT` for a long answer.
+"""
 
 import json
 import os
@@ -10,7 +13,7 @@ TEXT = "a few words of the answer, as a model streams them "
 
 
 def send(times=1, **frame):
-    line = json.dumps(frame, separators=(",", ":")).encode() + b"\n"
+    line = json.dumps(frame, separators=(",", ":"), ensure_ascii=False).encode() + b"\n"
     for done in range(0, times, BATCH):
         sys.stdout.buffer.write(line * min(BATCH, times - done))
     sys.stdout.buffer.flush()
@@ -36,10 +39,13 @@ def codex(frame):
     if "id" in frame:
         send(id=frame["id"], result=results.get(frame["method"], {}))
     if frame["method"] == "turn/start":
-        count = params["input"][0]["text"]
+        count = answer = params["input"][0]["text"]
+        if answer.startswith("@repeat"):
+            _, times, text = answer.split(" ", 2)
+            count, answer = 0, text * int(times)
         notify("turn/started", turn={"id": TURN})
         notify("item/agentMessage/delta", int(count), itemId=f"msg_{TURN}", delta=TEXT)
-        notify("item/completed", item={"type": "agentMessage", "text": count})
+        notify("item/completed", item={"type": "agentMessage", "text": answer})
         notify("turn/completed", turn={"id": TURN, "status": "completed"})
 
 

@@ -19,12 +19,13 @@ RELEASE = REPOSITORY / ".tools/mcp-agents/bin"
 SWARM, NODE_PEER = "codex-mcp-swarm-1.11.1", "codex-mcp-server-1.4.10"
 PEERS = "codex-mcp-swarm", "codex-mcp-server"
 PROVIDERS = "codex", "claude", "gemini"
+CONFIG = "client/.mcp.json"  # In the project, a delegated Claude would start them all.
 ERAS = "modern", "legacy"
 DIRECT = {"profile": "direct, same profile", "plain": "direct, plain read-only sandbox"}
 
 
 def equip(world):
-    """Put every server on the user's PATH and in the project's .mcp.json."""
+    """Put every server on the user's PATH and in an .mcp.json."""
     world.link("mcp-agents", RELEASE / "mcp-agents")
     world.link("codex-mcp-swarm", REPOSITORY / ".tools" / SWARM / "bin/codex-mcp-swarm")
     world.link("codex-mcp-server", installed(NODE_PEER))
@@ -35,12 +36,13 @@ def equip(world):
     entries = {name: {"command": "mcp-agents", "args": ["--provider", name]} for name in ours}
     entries["browser"]["args"] += ["--browser_lease_command", "lease"]
     entries |= {name: {"command": name, "args": []} for name in PEERS}
-    (world.project / ".mcp.json").write_text(json.dumps({"mcpServers": entries}))
+    (world.root / CONFIG).parent.mkdir()
+    (world.root / CONFIG).write_text(json.dumps({"mcpServers": entries}))
 
 
 def launch(world, name, cwd=None, **options):
     """A server of .mcp.json on stdio, with its client."""
-    entry = json.loads((world.project / ".mcp.json").read_text())["mcpServers"][name]
+    entry = json.loads((world.root / CONFIG).read_text())["mcpServers"][name]
     argv = [entry["command"], *entry["args"]]
     return open_stdio(argv, world.env, cwd or world.project, **options)
 
@@ -60,7 +62,9 @@ class Direct:
         await self._process.stdin.send_all(msgspec.json.encode(frame) + b"\n")
 
     async def _receive(self):
-        while (end := self._unread.find(b"\n")) < 0:
+        searched = 0
+        while (end := self._unread.find(b"\n", searched)) < 0:
+            searched = len(self._unread)
             self._unread += (chunk := await self._process.stdout.receive_some())
             assert chunk, "Codex exited"
         frame = msgspec.json.decode(self._unread[:end])

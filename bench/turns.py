@@ -11,7 +11,7 @@ import psutil
 import trio
 
 from bench import servers
-from bench.measure import MIB, Row, memory, race
+from bench.measure import MIB, Row, Samples, memory, race
 from bench.servers import DIRECT, open_direct
 from supervisors import open_companions
 from tests.support.codex import ask, finish, running
@@ -20,6 +20,7 @@ from tests.support.world import until
 
 FLOOD = Path(__file__).with_name("flood.py")
 EVENTS, FILES = 2_000_000, 50_000
+PHRASE = 'A "quoted" déjà vu: 好的, fine.'
 ENDLESS = "tail -f /dev/null"
 
 
@@ -53,6 +54,10 @@ async def warm(world):
             yield Row(f"Warm read-only turn: {turn}", ours, basis, "ms", label, most=most)
 
 
+def _stand_in(world, name):
+    world.script(name, f"#!{sys.executable} -IS\n{FLOOD.read_text()}")
+
+
 async def events(world):
     async def flood(bridge, tool, count, samples):
         async def watch():
@@ -69,7 +74,7 @@ async def events(world):
         samples["peak", count].append(max(sizes))
 
     for name in ("codex", "claude"):
-        world.script(name, f"#!{sys.executable} -IS\n{FLOOD.read_text()}")
+        _stand_in(world, name)
         async with servers.launch(world, name) as bridge:
             few = await race(1, [partial(flood, bridge, name, EVENTS // 10)])
             many = await race(3, [partial(flood, bridge, name, EVENTS)])
@@ -80,31 +85,48 @@ async def events(world):
 
 
 async def large(world):
-    phrase = 'A "quoted" déjà vu: 好的, fine.'
-    whole = 9 * MIB // len(json.dumps(phrase, ensure_ascii=False).encode()[1:-1])
+    """Real Codex is itself slower than linear, so the bridge's own share needs the stand-in."""
+    whole = 9 * MIB // len(PHRASE.encode())
     counts = 1, whole // 4, whole
+
+    async def direct(count, samples):
+        thread = await codex.start_thread(str(world.project))
+        with samples.timing(("direct", count)):
+            assert await codex.ask(thread, f"@repeat {count} {PHRASE}") == PHRASE * count
 
     async def blocking(count, samples):
         with samples.timing(("blocking", count)):
-            answer = await bridge.call("codex", **ask(world, f"@repeat {count} {phrase}"))
-        assert answer.text == phrase * count
+            answer = await bridge.call("codex", **ask(world, f"@repeat {count} {PHRASE}"))
+        assert answer.text == PHRASE * count
         bridge.frames.clear()
 
     async def paged(count, samples):
         with samples.timing(("paged", count)):
-            job = await bridge.call("codex-start", **ask(world, f"@repeat {count} {phrase}"))
+            job = await bridge.call("codex-start", **ask(world, f"@repeat {count} {PHRASE}"))
             pages = [await finish(bridge, job)]
             while not pages[-1]["done"]:
                 where = {"jobId": job["jobId"], "offset": pages[-1]["nextOffset"]}
                 pages.append(await bridge.call("codex-result", **where))
-        assert "".join(page["text"] for page in pages) == phrase * count
+        assert "".join(page["text"] for page in pages) == PHRASE * count
 
-    async with servers.launch(world, "codex") as bridge:
-        got = await race(3, [partial(way, count) for way in (blocking, paged) for count in counts])
-    for way in ("blocking", "paged"):
+    def row(label, got, way, most=1.25):
         fixed, quarter, full = (got[way, count] for count in counts)
         linear = fixed + 4 * (quarter - fixed)
-        yield Row(f"A 9 MiB answer, {way}", full, linear, "ms", "linear from 2.25 MiB", most=1.25)
+        return Row(f"A 9 MiB answer: {label}", full, linear, "ms", "linear from 2.25 MiB", most)
+
+    async with servers.launch(world, "codex") as bridge, open_direct(world, "profile") as codex:
+        once = Samples()  # These take too long to repeat.
+        for count in (1, *counts):
+            await direct(count, once)
+            await blocking(count, once)
+    real = {name: values[-1] for name, values in once.items()}
+    _stand_in(world, "codex")
+    async with servers.launch(world, "codex") as bridge:
+        got = await race(5, [partial(way, count) for way in (blocking, paged) for count in counts])
+    yield row("stand-in, blocking", got, "blocking")
+    yield row("stand-in, paged", got, "paged")
+    yield row("real Codex, blocking", real, "blocking")
+    yield row("real Codex with no bridge", real, "direct", most=None)
 
 
 def _alive(process):
