@@ -1,13 +1,16 @@
 """An MCP bridge through which coding agents delegate work to each other."""
 
 import os
+import select
 
 __version__ = "1.0.0"
 
 
 def log(message: str) -> None:
-    """One line on stderr. A client that has closed stderr is no reason to fail."""
+    """One line on stderr. A client that has closed it, or does not read it, must not stop us."""
+    data = f"[mcp-agents] {message}\n".encode(errors="replace")
     try:
-        os.write(2, f"[mcp-agents] {message}\n".encode(errors="replace"))
+        while data and select.select([], [2], [], 0)[1]:
+            data = data[os.write(2, data[: select.PIPE_BUF]) :]
     except OSError:
         pass

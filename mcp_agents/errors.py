@@ -1,5 +1,7 @@
 """Failures that a caller is meant to see. Each message names the cause and the way out."""
 
+from mcp_agents.jsonl import scrub
+
 
 class ToolError(Exception):
     """Becomes an `isError` result with `code`, `message` and the extra fields."""
@@ -7,7 +9,7 @@ class ToolError(Exception):
     def __init__(self, code: str, message: str, **fields: object) -> None:
         super().__init__(message)
         self.code = code
-        self.message = message
+        self.message = scrub(message)  # It may quote a path that is not UTF-8.
         self.fields = fields
 
     def payload(self) -> dict[str, object]:

@@ -91,20 +91,31 @@ def scrub(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def decode(decoder: msgspec.json.Decoder[T], line: bytes | msgspec.Raw) -> T:
-    """Raises `ValueError` for anything that is not what `decoder` expects."""
+def _mended(value: object) -> bytes:
+    return scrub(json.dumps(value, ensure_ascii=False)).encode()
+
+
+def parse(decoder: msgspec.json.Decoder[T], line: bytes) -> tuple[T, bytes]:
+    """The value, and the line as valid JSON. Raises `ValueError` if it is not what is expected."""
     try:
         try:
-            return decoder.decode(line)
+            return decoder.decode(line), line
         except msgspec.ValidationError:
             raise
         except (msgspec.DecodeError, UnicodeError):
             # JavaScript programs escape half a surrogate pair, which msgspec alone rejects.
-            value = json.loads(bytes(line).decode(errors="replace"))
-            return decoder.decode(scrub(json.dumps(value, ensure_ascii=False)))
+            line = _mended(json.loads(line.decode(errors="replace")))
+            return decoder.decode(line), line
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(str(error)) from None
 
 
+def decode(decoder: msgspec.json.Decoder[T], line: bytes | msgspec.Raw) -> T:
+    return parse(decoder, bytes(line))[0]
+
+
 def encode(value: object) -> bytes:
-    return msgspec.json.encode(value) + b"\n"
+    try:
+        return msgspec.json.encode(value) + b"\n"
+    except UnicodeEncodeError:  # a file name or variable that is not UTF-8
+        return _mended(msgspec.to_builtins(value)) + b"\n"

@@ -149,7 +149,7 @@ class Peer:
                         on_oversized(line)
                     continue
                 try:
-                    frame = jsonl.decode(FRAME, line)
+                    frame, _ = jsonl.parse(FRAME, line)
                 except ValueError:
                     # A stray line is noise. A broken frame was something that we now lack.
                     garbage += bool(line.strip())

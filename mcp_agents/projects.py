@@ -3,7 +3,7 @@
 import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import trio
@@ -18,7 +18,6 @@ from supervisors import Generation, OnDemand, Supervisor, TooManyFailures, open_
 
 class Projects:
     def __init__(self, provider: Provider, settings: Settings, supervisor: Supervisor) -> None:
-        self.default = Project(Path.cwd())
         self._provider = provider
         self._settings = settings
         self._supervisor = supervisor
@@ -26,6 +25,14 @@ class Projects:
         self._held: set[Project] = set()
         daemon = settings.transport == "http"
         self._idle = (daemon and settings.http_runtime_idle_timeout) or math.inf
+
+    @cached_property
+    def default(self) -> Project:
+        try:
+            return Project(Path.cwd())
+        except FileNotFoundError:
+            message = "the directory that the bridge was started in is gone; restart the client"
+            raise ToolError("cwd_not_found", message) from None
 
     @asynccontextmanager
     async def use(self, project: Project) -> AsyncIterator[Runtime]:

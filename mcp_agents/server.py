@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 import mcp_types as types
+import msgspec
 import trio
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
@@ -20,7 +21,7 @@ from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from mcp_agents import __version__, jsonrpc, providers
+from mcp_agents import __version__, jsonl, jsonrpc, providers
 from mcp_agents.errors import ProtocolError, ToolError
 from mcp_agents.jobs.runtime import Project, Provider
 from mcp_agents.projects import Projects, open_projects
@@ -85,8 +86,8 @@ class Calls:
         self, context: Context, params: types.CallToolRequestParams
     ) -> types.CallToolResult | types.InputRequiredResult:
         http: Json = context.request.scope if context.request else {}
-        project = http.get(PROJECT_KEY) or self._projects.default
         try:
+            project = http.get(PROJECT_KEY) or self._projects.default
             if params.request_state is not None:
                 exchange = self._resume(context, params, project)
             elif params.name == "ping" and "ping" in self._provider.by_name:
@@ -196,6 +197,8 @@ def _shows_forms(capabilities: types.ClientCapabilities | None) -> bool:
 
 
 def _result(reply: Reply) -> types.CallToolResult:
+    # One lone surrogate would end the connection.
+    reply = msgspec.json.decode(jsonl.encode(reply), type=Reply)
     texts = [reply.text, reply.footer] if reply.footer else [reply.text]
     content: list[types.ContentBlock] = [types.TextContent(text=text) for text in texts]
     if reply.data is None:

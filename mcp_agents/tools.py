@@ -1,6 +1,7 @@
 """What a tool is. One Struct gives both its schema and its validation."""
 
 import functools
+import uuid
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
@@ -100,8 +101,9 @@ class Tool:
         }
 
     def parse(self, given: Json) -> Arguments:
+        ids = {name: _canonical(given[name]) for name in ("threadId", "forkFrom") if name in given}
         try:
-            return msgspec.convert(given, self.arguments)
+            return msgspec.convert(given | ids, self.arguments)
         except msgspec.ValidationError as error:
             # With no fault in any one field, it was the Struct's own `__post_init__`.
             raise InvalidArguments(*self._faults(given) or [("arguments", str(error))]) from None
@@ -118,6 +120,14 @@ class Tool:
             except msgspec.ValidationError:
                 faults.append((name, f"must be {expected(self.schema['properties'][name])}"))
         return faults
+
+
+def _canonical(thread_id: Any) -> Any:
+    """The CLIs accept several spellings of an id, but leases and events know only one."""
+    try:
+        return str(uuid.UUID(thread_id))
+    except (ValueError, TypeError, AttributeError):
+        return thread_id
 
 
 def _plain(node: Any, definitions: Json) -> Any:

@@ -46,15 +46,15 @@ class Wire:
                     self.refuse(
                         jsonrpc.id_of(line), number, code="frame_too_large", message=message
                     )
-                elif (line := line.removeprefix(BOM)).strip() and (frame := self._parse(line)):
-                    return line, frame
+                elif (line := line.removeprefix(BOM)).strip() and (parsed := self._parse(line)):
+                    return parsed[::-1]
             if (lines := await anext(self._batches, None)) is None:
                 raise Ended("stdin-end")
             self._lines = iter(lines)
 
-    def _parse(self, line: bytes) -> jsonrpc.Frame | None:
+    def _parse(self, line: bytes) -> tuple[jsonrpc.Frame, bytes] | None:
         try:
-            return jsonl.decode(jsonrpc.FRAME, line)
+            return jsonl.parse(jsonrpc.FRAME, line)
         except ValueError as error:
             number, code = jsonrpc.PARSE_ERROR, "parse_error"
             if isinstance(error.__context__, msgspec.ValidationError):

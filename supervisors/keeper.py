@@ -24,6 +24,7 @@ else:
 
 PR_SET_CHILD_SUBREAPER = 36
 POLL = 0.002
+CAN_LIST_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 
 def set_subreaper(on: bool) -> None:
@@ -64,7 +65,7 @@ def reaping(group: int, grace: float, spare: Collection[int] = ()) -> Iterator[f
         targets = list(own)
         for pid in targets:  # grows as it goes
             targets += children(pid)
-        if sys.platform != "linux" and send_signal(-group, 0):
+        if not CAN_LIST_CHILDREN and send_signal(-group, 0):
             targets.append(-group)
         if not targets:
             return

@@ -135,9 +135,6 @@ class Supervisor:
             raise outcome
         return outcome[0]
 
-    def snapshot(self) -> Node:
-        return self._branch.snapshot()
-
     def _launch(
         self,
         group: dict[Child, None],

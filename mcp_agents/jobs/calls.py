@@ -15,6 +15,7 @@ from mcp_agents.jobs.interactions import Interaction
 from mcp_agents.jobs.job import Job, Plan
 from mcp_agents.jobs.record import Record
 from mcp_agents.jobs.runtime import Runtime
+from mcp_agents.jsonl import FRAME_LIMIT
 from mcp_agents.tools import Call, Json, Reply, summarize
 from supervisors import open_companions, spawn_independent
 
@@ -53,7 +54,12 @@ def blocking(planner: Planner, render: Callable[[str, Record], Reply] = views.an
             job.cancel()  # nothing, unless the caller has given up
         if job.record.error:
             raise views.failure(job.record)
-        return render(runtime.name, job.record)
+        reply = render(runtime.name, job.record)
+        if reply.data and views.size(reply) > FRAME_LIMIT - views.ENVELOPE_BYTES:
+            # It is sent in two forms, and a client may drop a server whose frame is too long.
+            await runtime.jobs.store.save(job.record)
+            return views.result(runtime.name, job.record, 0)
+        return reply
 
     return run
 

@@ -21,6 +21,7 @@ from mcp_agents.errors import ToolError
 from mcp_agents.tools import Json, Reply
 from supervisors import open_companions, open_supervisor
 
+LONGEST_POLL = 60
 PATIENCE = 5  # seconds that a healthy runtime may take, beyond any wait that was asked for
 
 
@@ -30,7 +31,7 @@ class Request(msgspec.Struct):
 
 
 class Unreachable(Exception):
-    """The runtime has ended."""
+    """The runtime took no request or gave no reply. It may be ending, or have ended."""
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,8 @@ async def exchange(stream: trio.SocketStream, request: object) -> Reply:
 
 async def ask(address: str, request: Request) -> Reply:
     """Raises `Unreachable`, or `ToolError` if the runtime is there but does not answer."""
-    with trio.move_on_after(PATIENCE + (request.arguments.get("wait_ms") or 0) / 1000):
+    wait_ms = request.arguments.get("wait_ms", 0)
+    with trio.move_on_after(PATIENCE + (LONGEST_POLL if wait_ms is None else wait_ms / 1000)):
         try:
             sock = _open_socket(address, socket.socket.connect)
         except (FileNotFoundError, ConnectionRefusedError):
@@ -131,15 +133,33 @@ async def ask(address: str, request: Request) -> Reply:
             pass
         else:
             return await exchange(trio.SocketStream(trio.socket.from_stdlib_socket(sock)), request)
+    raise unresponsive(address)
+
+
+def unresponsive(address: str) -> ToolError:
     pid = os.path.basename(address).partition("-")[0]
     message = f"the bridge that owns the job (pid {pid}) does not answer; retry, or end it"
-    raise ToolError("job_owner_unresponsive", message)
+    return ToolError("job_owner_unresponsive", message)
 
 
 @asynccontextmanager
-async def open_presence(
-    directory: Path, handle: Callable[[Request], Awaitable[Reply]]
-) -> AsyncIterator[Presence]:
+async def open_presence() -> AsyncIterator[Presence]:
+    """Leave only when all the runtime's work has ended."""
+    live_addresses(directory := state.private_dir(run_dir()))
+    address = str(directory / f"{os.getpid()}-{secrets.token_hex(4)}")
+    lock = await state.wait_lock(Path(address))
+    try:
+        os.rename(address, f"{address}.lock")  # so that it is never seen unlocked
+        yield Presence(address, lock)
+    finally:
+        _remove(address)
+        os.close(lock)
+
+
+@asynccontextmanager
+async def open_listener(
+    address: str, handle: Callable[[Request], Awaitable[Reply]]
+) -> AsyncIterator[None]:
     async def serve(stream: trio.SocketStream) -> None:
         async with stream:
             if line := await read_line(stream):
@@ -147,19 +167,14 @@ async def open_presence(
 
     async def accept(listener: trio.SocketListener) -> None:
         while True:
-            requests.spawn("request", serve, await listener.accept())
+            try:
+                requests.spawn("request", serve, await listener.accept())
+            except OSError:  # out of descriptors, for now
+                await trio.sleep(0.1)
 
-    live_addresses(state.private_dir(directory))
-    address = str(directory / f"{os.getpid()}-{secrets.token_hex(4)}")
-    lock = await state.wait_lock(Path(address))
-    try:
-        os.rename(address, f"{address}.lock")  # so that it is never seen unlocked
-        with trio.socket.from_stdlib_socket(_open_socket(address, socket.socket.bind)) as sock:
-            os.chmod(f"{address}.sock", 0o600)
-            sock.listen(1024)
-            async with open_supervisor("requests") as requests, open_companions() as nursery:
-                nursery.start_soon(accept, trio.SocketListener(sock))
-                yield Presence(address, lock)
-    finally:
-        _remove(address)
-        os.close(lock)
+    with trio.socket.from_stdlib_socket(_open_socket(address, socket.socket.bind)) as sock:
+        os.chmod(f"{address}.sock", 0o600)
+        sock.listen(1024)
+        async with open_supervisor("requests") as requests, open_companions() as nursery:
+            nursery.start_soon(accept, trio.SocketListener(sock))
+            yield

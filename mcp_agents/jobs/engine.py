@@ -22,10 +22,10 @@ KEPT_FOR = 3600  # in memory; after that a result is read from the store
 
 
 class Engine:
-    def __init__(self, supervisor: Supervisor, dialect: Dialect, store: Store) -> None:
+    def __init__(self, supervisor: Supervisor, dialect: Dialect, store: Store, owner: str) -> None:
         self.dialect = dialect
         self.store = store
-        self.owner = ""
+        self.owner = owner
         self.detached = False
         self._supervisor = supervisor
         self._jobs: dict[str, Job] = {}
@@ -91,33 +91,33 @@ class Engine:
         if not record or record.id != job_id or _ended(record) < time.time() - RETENTION:
             record = await self.store.load(job_id)
         if record and not record.terminal and not control.is_alive(record.owner):
-            return await self.bury(record)
+            return await self._bury(record)
         if record and record.terminal:
             self._recalled = record
         return record
 
-    async def bury(self, record: Record) -> Record:
+    async def _bury(self, record: Record) -> Record:
         """Close the record of a job whose owner has ended, unless the owner did so just before."""
         latest = await self.store.load(record.id) or record
         if latest.terminal:
             return latest
-        error = ToolError(
-            f"{self.dialect.name}_outcome_unknown",
-            "the bridge that ran this job ended first, which stopped the job; it was not "
-            "repeated, so check the workspace, then reply to its thread or start again",
-        )
-        buried = latest.failed(error.payload())
-        buried.message, buried.cursor = f"{self.dialect.label}: failed", latest.cursor + 1
-        await self._save_quietly(buried)
+        await self._save_quietly(buried := latest.orphaned(self.dialect.name))
         return buried
 
     async def stored(self, *, unfinished: bool = False) -> list[Record]:
         """Stored jobs without their results, with those of dead owners closed."""
         records = [
-            record if record.terminal or control.is_alive(record.owner) else await self.bury(record)
+            record
+            if record.terminal or control.is_alive(record.owner)
+            else await self._bury(record)
             for record in await self.store.heads(unfinished=unfinished)
         ]
         return [record for record in records if not (unfinished and record.terminal)]
+
+    @property
+    def is_full(self) -> bool:
+        active = sum(job.background and not job.record.terminal for job in self._jobs.values())
+        return active >= MAX_ACTIVE
 
     def capacity_error(self, active: int, kept: int) -> ToolError:
         name = self.dialect.name

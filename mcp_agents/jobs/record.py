@@ -36,5 +36,15 @@ class Record(msgspec.Struct, kw_only=True):
     def thread_id(self) -> str | None:
         return self.facts.get("threadId")
 
+    def orphaned(self, name: str) -> "Record":
+        """The last record of a job whose owner ended first. `name` is the provider's."""
+        message = (
+            "the bridge that ran this job ended first, which stopped the job; it was not "
+            "repeated, so check the workspace, then reply to its thread or start again"
+        )
+        last = self.failed({"code": f"{name}_outcome_unknown", "message": message})
+        last.message, last.cursor = f"{name.title()}: failed", self.cursor + 1
+        return last
+
     def failed(self, error: dict[str, Any], state: State = "failed") -> "Record":
         return msgspec.structs.replace(self, state=state, error=error)

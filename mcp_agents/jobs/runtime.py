@@ -2,18 +2,18 @@
 
 import os
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from mcp_agents import children, state
+from mcp_agents import children, jsonl, state
 from mcp_agents.errors import ToolError
 from mcp_agents.jobs import control, overview
 from mcp_agents.jobs.engine import Engine
 from mcp_agents.jobs.job import Dialect
 from mcp_agents.jobs.record import Record
-from mcp_agents.jobs.store import Store
+from mcp_agents.jobs.store import Store, expire_hourly
 from mcp_agents.settings import SANDBOXES, Settings
 from mcp_agents.tools import Call, Reply, Tool
 from supervisors import Supervisor, open_supervisor
@@ -31,16 +31,21 @@ class Project:
 class Runtime:
     """Each provider has a subclass, which is what its tools receive."""
 
-    presence: control.Presence
-
-    def __init__(self, settings: Settings, project: Project, supervisor: Supervisor) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        project: Project,
+        supervisor: Supervisor,
+        presence: control.Presence,
+    ) -> None:
         self.settings = settings
         self.project = project
         self.supervisor = supervisor
+        self.presence = presence
         self.state_dir = state.project_dir(settings, project.root)
         self.worktrees = state.data_root() / "worktrees" / state.digest(project.root)[:16]
         self.secret_paths = state.secret_paths(settings)
-        self.jobs = Engine(supervisor, self.dialect(), Store(self.state_dir))
+        self.jobs = Engine(supervisor, self.dialect(), Store(self.state_dir), presence.address)
         self.name = self.jobs.dialect.name
         self.owners_starting = 0  # detached jobs that may not be in the store yet
 
@@ -95,21 +100,27 @@ class Runtime:
         real = Path(self.real_path(cwd))
         if not os.path.isdir(real):
             raise ToolError("cwd_not_found", f"cwd {cwd[:500]} is not an existing directory")
-        for secret in self.secret_paths if sandbox != "read-only" else ():
-            if real.is_relative_to(secret) or secret.is_relative_to(real):
+        if jsonl.scrub(str(real)) != str(real):
+            raise ToolError("cwd_not_found", f"cwd leads to {real}, which is not UTF-8; rename it")
+        for secret in self.secret_paths:
+            if real.is_relative_to(secret) or (sandbox != "read-only" and real in secret.parents):
                 raise ToolError(
                     f"{self.name}_workspace_state_overlap",
-                    f"writable work cannot run in {real}, which overlaps the bridge's state in "
-                    f"{secret}; use a project folder or read-only",
+                    f"{sandbox} work cannot run in {real}, which overlaps the bridge's state in "
+                    f"{secret}; use a project folder",
                 )
         return str(real)
 
     def state_error(self, error: OSError) -> ToolError:
-        return ToolError(
-            f"{self.name}_state_unavailable",
-            f"the bridge cannot write its state ({error}); free some disk space, make the "
-            "directory writable, or set XDG_STATE_HOME",
-        )
+        return _state_error(self.settings, error)
+
+
+def _state_error(settings: Settings, error: OSError) -> ToolError:
+    return ToolError(
+        f"{settings.provider.partition('-')[0]}_state_unavailable",
+        f"the bridge cannot write its state ({error}); free some disk space, make the directory "
+        "writable, or set XDG_STATE_HOME",
+    )
 
 
 @dataclass(frozen=True)
@@ -140,14 +151,16 @@ async def open_runtime(
             raise ToolError("unknown_tool", f"{request.tool} cannot be called from outside")
         return await tool.run(runtime, tool.parse(request.arguments), Call(tool.name, remote=True))
 
-    async with open_supervisor(f"project {project.root}", drain=DRAIN) as supervisor:
-        runtime = provider.runtime(settings, project, supervisor)
+    async with AsyncExitStack() as stack:
         try:
-            runtime.presence = await supervisor.start_service(
-                "control socket", control.open_presence(control.run_dir(), handle)
-            )
-            runtime.jobs.owner = runtime.presence.address
+            presence = await stack.enter_async_context(control.open_presence())
+            supervision = open_supervisor(f"project {project.root}", drain=DRAIN)
+            supervisor = await stack.enter_async_context(supervision)
+            runtime = provider.runtime(settings, project, supervisor, presence)
+            listener = control.open_listener(presence.address, handle)
+            await supervisor.start_service("control socket", listener)
             await runtime.start_services()
         except OSError as error:
-            raise runtime.state_error(error) from None
+            raise _state_error(settings, error) from None
+        supervisor.spawn("expiry", expire_hourly, state.provider_root(settings))
         yield runtime

@@ -4,18 +4,19 @@ Each operation opens the file afresh in a worker thread, and is one transaction.
 journal is kept rather than WAL: the file stays whole by itself, and a refusal leaves it untouched.
 """
 
+import itertools
 import os
 import sqlite3
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 import trio
 
-from mcp_agents import state
+from mcp_agents import jsonl, state
 from mcp_agents.errors import ToolError
 from mcp_agents.jobs.record import Record
 
@@ -44,7 +45,7 @@ class Store:
 
     async def save(self, record: Record) -> None:
         """The first terminal record of a job is final."""
-        head = msgspec.json.encode(msgspec.structs.replace(record, commentary="", result=""))
+        head = jsonl.encode(msgspec.structs.replace(record, commentary="", result=""))
         ended = time.time() if record.terminal else None
         row = (record.id, record.created, ended, head, record.commentary, record.result)
         await self._transact(lambda db: db.execute(SAVE, row))
@@ -98,3 +99,12 @@ class Store:
             if db.execute(f"SELECT 1 {expired}", cutoff).fetchall():  # Readers take no write lock.
                 db.execute(f"DELETE {expired}", cutoff)
             return operation(db)
+
+
+async def expire_hourly(provider_root: Path) -> None:
+    """Opening a store deletes what has expired in it, but some projects are never used again."""
+    for pause in itertools.chain([60], itertools.repeat(3600)):
+        await trio.sleep(pause)
+        for path in provider_root.glob(f"projects/*/v1/{FILE_NAME}"):
+            with suppress(ToolError):
+                await Store(path.parent).heads(unfinished=True)

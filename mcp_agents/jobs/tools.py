@@ -13,7 +13,7 @@ from msgspec import Meta
 
 from mcp_agents.errors import ToolError
 from mcp_agents.jobs import control, views
-from mcp_agents.jobs.calls import HEARTBEAT
+from mcp_agents.jobs.calls import HEARTBEAT, Handler
 from mcp_agents.jobs.interactions import iso
 from mcp_agents.jobs.record import Record
 from mcp_agents.jobs.runtime import Runtime
@@ -21,6 +21,7 @@ from mcp_agents.tools import Arguments, Call, Count, Json, Reply, Text, Tool
 from supervisors import open_companions
 
 MAX_LISTED = 50
+OWNER_RETRIES = 100
 
 
 class JobId(Arguments):
@@ -51,75 +52,70 @@ async def find(runtime: Runtime, job_id: str) -> Record:
     return record
 
 
-async def _on_job(
-    runtime: Runtime,
-    job_id: str,
-    request: control.Request,
-    render: Callable[[Record], Awaitable[Reply]],
-) -> Reply:
-    record = await find(runtime, job_id)
-    if not record.terminal and not runtime.jobs.get(job_id):
+async def _locate(runtime: Runtime, job_id: str, request: control.Request) -> Record | Reply:
+    """The job if it is here or has ended, and otherwise its owner's reply to `request`."""
+    for _ in range(OWNER_RETRIES):
+        record = await find(runtime, job_id)
+        if record.terminal or runtime.jobs.get(job_id):
+            return record
         try:
             return await control.ask(record.owner, request)
-        except control.Unreachable:
-            record = await runtime.jobs.bury(record)
-    return await render(record)
+        except control.Unreachable:  # Only its lock says that it has ended, and `find` checks that.
+            await trio.sleep(control.PATIENCE / OWNER_RETRIES)
+    raise control.unresponsive(record.owner)
+
+
+def _on_job(handle: Callable[[Runtime, Any, Call, Record], Awaitable[Reply]]) -> Handler:
+    async def run(runtime: Runtime, arguments: JobId, call: Call) -> Reply:
+        found = await _locate(runtime, arguments.jobId, as_request(call, arguments))
+        return found if isinstance(found, Reply) else await handle(runtime, arguments, call, found)
+
+    return run
 
 
 def as_request(call: Call, arguments: Arguments, **changes: object) -> control.Request:
     return control.Request(call.tool, msgspec.to_builtins(arguments) | changes)
 
 
-async def status(runtime: Runtime, arguments: Poll, call: Call) -> Reply:
-    default_wait = min(runtime.jobs.dialect.status_interval, 60) or 10
-    wait_ms = round(default_wait * 1000) if arguments.wait_ms is None else arguments.wait_ms
-
-    async def render(record: Record) -> Reply:
-        if arguments.cursor > record.cursor and not record.terminal:
-            message = f"the job's cursor is {record.cursor}; poll with that"
-            raise ToolError("status_cursor_ahead", message, jobId=record.id, cursor=record.cursor)
-        if job := runtime.jobs.get(record.id):
-            if call.progress:
-                await call.progress(job.latest)
-            with trio.move_on_after(wait_ms / 1000):
-                await job.wait_until(
-                    lambda: job.record.terminal or job.record.cursor != arguments.cursor
-                )
-            record = job.snapshot()
-        if record.error:
-            runtime.jobs.mark_read(record.id)
-        return views.status(runtime.name, record)
-
-    request = as_request(call, arguments, wait_ms=wait_ms)
-    return await _on_job(runtime, arguments.jobId, request, render)
+@_on_job
+async def status(runtime: Runtime, arguments: Poll, call: Call, record: Record) -> Reply:
+    if arguments.cursor > record.cursor and not record.terminal:
+        message = f"the job's cursor is {record.cursor}; poll with that"
+        raise ToolError("status_cursor_ahead", message, jobId=record.id, cursor=record.cursor)
+    if job := runtime.jobs.get(record.id):
+        if call.progress:
+            await call.progress(job.latest)
+        usual = min(job.dialect.status_interval, 60) or 10
+        with trio.move_on_after(usual if arguments.wait_ms is None else arguments.wait_ms / 1000):
+            await job.wait_until(
+                lambda: job.record.terminal or job.record.cursor != arguments.cursor
+            )
+        record = job.snapshot()
+    if record.error:
+        runtime.jobs.mark_read(record.id)
+    return views.status(runtime.name, record)
 
 
-async def result(runtime: Runtime, arguments: Page, call: Call) -> Reply:
-    async def render(record: Record) -> Reply:
-        if record.error:
-            runtime.jobs.mark_read(record.id)
-        reply = views.result(runtime.name, record, arguments.offset)
-        if reply.data and reply.data.get("done"):
-            runtime.jobs.mark_read(record.id)
-        return reply
-
-    return await _on_job(runtime, arguments.jobId, as_request(call, arguments), render)
+@_on_job
+async def result(runtime: Runtime, arguments: Page, call: Call, record: Record) -> Reply:
+    if record.error:
+        runtime.jobs.mark_read(record.id)
+    reply = views.result(runtime.name, record, arguments.offset)
+    if reply.data and reply.data.get("done"):
+        runtime.jobs.mark_read(record.id)
+    return reply
 
 
-async def commentary(runtime: Runtime, arguments: Page, call: Call) -> Reply:
-    async def render(record: Record) -> Reply:
-        return views.commentary(record, arguments.offset)
-
-    return await _on_job(runtime, arguments.jobId, as_request(call, arguments), render)
+@_on_job
+async def commentary(runtime: Runtime, arguments: Page, call: Call, record: Record) -> Reply:
+    return views.commentary(record, arguments.offset)
 
 
-async def cancel(runtime: Runtime, arguments: JobId, call: Call) -> Reply:
-    async def render(record: Record) -> Reply:
-        if job := runtime.jobs.get(record.id):
-            job.cancel()
-        return views.status(runtime.name, record)
-
-    return await _on_job(runtime, arguments.jobId, as_request(call, arguments), render)
+@_on_job
+async def cancel(runtime: Runtime, arguments: JobId, call: Call, record: Record) -> Reply:
+    if job := runtime.jobs.get(record.id):
+        job.cancel()
+    return views.status(runtime.name, record)
 
 
 async def _observe(runtime: Runtime, job_id: str, wait_ms: int) -> tuple[Record | Json, bool]:
@@ -127,21 +123,17 @@ async def _observe(runtime: Runtime, job_id: str, wait_ms: int) -> tuple[Record 
 
     It is an entry, not a record, where only its owner has the job.
     """
-    record = await find(runtime, job_id)
+    request = control.Request(f"{runtime.name}-wait", {"jobIds": [job_id], "wait_ms": wait_ms})
+    found = await _locate(runtime, job_id, request)
     if job := runtime.jobs.get(job_id):
         with trio.move_on_after(wait_ms / 1000):
             await job.wait_until(lambda: job.record.terminal or job.interactions)
         return job.snapshot(), bool(job.interactions)
-    if record.terminal:
-        return record, False
-    request = control.Request(f"{runtime.name}-wait", {"jobIds": [job_id], "wait_ms": wait_ms})
-    try:
-        reply = await control.ask(record.owner, request)
-    except control.Unreachable:
-        return await runtime.jobs.bury(record), False
-    if reply.is_error or not reply.data:
-        raise ToolError(**reply.data or {})
-    (entry,) = reply.data["jobs"]
+    if isinstance(found, Record):
+        return found, False
+    if found.is_error or not found.data:
+        raise ToolError(**found.data or {})
+    (entry,) = found.data["jobs"]
     record = await find(runtime, job_id)
     return (record if record.terminal else entry), entry.get("needsAnswer", False)
 

@@ -4,8 +4,7 @@ import bisect
 from collections.abc import Sequence
 from typing import Any
 
-import msgspec
-
+from mcp_agents import jsonl
 from mcp_agents.errors import ToolError
 from mcp_agents.jobs.record import Record
 from mcp_agents.tools import Json, Reply, as_json, summarize
@@ -18,7 +17,7 @@ STATUS_MESSAGE_BYTES = 80
 
 
 def size(value: object) -> int:
-    return len(msgspec.json.encode(value))
+    return len(jsonl.encode(value)) - 1
 
 
 def _fitting(items: Sequence[object], budget: int) -> int:

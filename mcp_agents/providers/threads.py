@@ -43,8 +43,7 @@ class Threads:
         self._runtime = runtime
 
     def _path(self, kind: str, thread_id: str, suffix: str) -> Path:
-        # Both CLIs take an id in either case, so both spellings must meet at one lease.
-        return self._runtime.state_dir / kind / (state.digest(thread_id.lower()) + suffix)
+        return self._runtime.state_dir / kind / (state.digest(thread_id) + suffix)
 
     def load(self, thread_id: str) -> Policy | None:
         try:
@@ -128,6 +127,8 @@ def check_schema(schema: Json | None) -> None:
     if schema is not None:
         import jsonschema
 
+        if not isinstance(schema.get("$schema", ""), str):
+            raise InvalidArguments(("outputSchema", "must have text as its $schema"))
         try:
             jsonschema.validators.validator_for(schema).check_schema(schema)
         except jsonschema.SchemaError as error:

@@ -138,6 +138,7 @@ async def test_each_misbehaviour_costs_one_call(world):
         ("@hang", request("item/fileChange/requestApproval"), "codex_unexpected_approval"),
         ("@hang", request("item/tool/requestUserInput"), "codex_protocol_error"),
         ("Fine", request("some/future/request"), None),
+        ("Ends before it is accepted", {"on": '"result":{"turn"', "delay": 1}, None),
         ("Fine", {"on": '"turn/started"', "before": "a stray line\n\n"}, None),
         ("@wait 0.1\n@final Big", {"on": answer, "pad": 65 << 20}, "result_too_large"),
         ("@final Big", {"on": answer, "pad": 11 << 20}, "result_too_large"),
@@ -156,6 +157,15 @@ async def test_each_misbehaviour_costs_one_call(world):
             await bridge.call("codex-reply", threadId=result["threadId"], prompt="Next")
     assert prompts(world).count("Unanswered\n@hang") == 1
     assert "Password" not in bridge.stderr
+
+
+async def test_histories_and_diffs_are_never_sent_whole(world):
+    fatal = {"before": '{"broken'}
+    faulty_codex.install(world, fatal | {"on": '"turns":[{'}, fatal | {"on": '"method":"turn/diff'})
+    async with world.bridge() as bridge:
+        first = await bridge.call("codex", **ask(world, "@patch f hi", "workspace-write"))
+        await bridge.call("codex-reply", threadId=first["threadId"], prompt="More")
+        assert (await bridge.call("codex", **ask(world, forkFrom=first["threadId"]))).text == "OK"
 
 
 async def test_a_server_that_never_starts_is_given_up_on(world):

@@ -1,6 +1,7 @@
 """What delegated Codex takes from the user, and what it is kept from."""
 
 import json
+import re
 import shutil
 import socket
 
@@ -132,6 +133,22 @@ async def test_a_repositorys_servers_start_only_if_the_user_trusts_it(world, eac
     assert "the MCP server users did not start" in result["warnings"]
 
 
+async def test_a_trusted_repository_cannot_widen_a_read_only_turn(world, each_codex):
+    async with world.bridge() as bridge:
+        await bridge.call("codex-thread-list")
+        seen = re.search(
+            r"mcp-agents-read-only[\w-]*", str(world.processes("app-server")[0].cmdline())
+        )
+    world.configure_codex(tables=f'[projects."{world.project}"]\ntrust_level = "trusted"')
+    (world.project / ".codex").mkdir()
+    (world.project / ".codex/config.toml").write_text(
+        f'[permissions.{seen[0]}.filesystem]\n"{world.project}" = "write"\n'
+    )
+    async with world.bridge() as bridge:
+        await bridge.call("codex", **ask(world, "@shell touch wrote"))
+    assert not (world.project / "wrote").exists()
+
+
 async def test_the_shared_home_has_the_users_instructions_and_is_never_configured(
     world, each_codex
 ):
@@ -192,6 +209,8 @@ async def test_a_bridge_started_in_home_refuses_only_writable_work_there(world):
         error = await bridge.refusal(
             "codex", **ask(world, sandbox="workspace-write", cwd=world.home)
         )
+        assert error["code"] == "codex_workspace_state_overlap"
+        error = await bridge.refusal("codex", **ask(world, cwd=world.state / "run"))
         assert error["code"] == "codex_workspace_state_overlap"
         await bridge.call("codex", **ask(world, cwd=world.home))
         await bridge.call("codex", **ask(world, sandbox="workspace-write"))

@@ -112,6 +112,13 @@ async def test_answers_page_back_exactly(world, answers):
             assert "".join(pages) == unit * count
 
 
+async def test_a_blocking_answer_too_long_for_a_frame_is_paged(world):
+    async with world.bridge() as bridge:
+        page = await bridge.call("codex", **ask(world, f"@repeat {6 << 20} x"))
+        last = await bridge.call("codex-result", jobId=page["jobId"], offset=(6 << 20) - 3)
+    assert (page["done"], last["done"], last.text) == (False, True, "xxx")
+
+
 async def test_a_detached_job_outlives_a_killed_bridge_and_an_attached_one_does_not(world):
     async with world.bridge() as doomed:
         detached = await doomed.call(

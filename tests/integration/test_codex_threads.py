@@ -76,12 +76,15 @@ async def test_two_bridges_share_threads_one_writer_at_a_time(world, each_codex)
         job = await one.call("codex-start", **ask(world, script))
         await running(world, "sleep 0.1")
         assert set(await listed(two)) == {job["threadId"], neighbour["threadId"]}
-        for bridge, thread in ((one, job["threadId"]), (two, job["threadId"].upper())):
+        other_spelling = job["threadId"].upper().replace("-", "")
+        for bridge, thread in ((one, job["threadId"]), (two, other_spelling)):
             error = await bridge.refusal("codex-reply", threadId=thread, prompt="Too soon")
             assert error["code"] == "codex_thread_busy"
         gate.touch()
         await finish(one, job)
-        assert (await two.call("codex-reply", threadId=job["threadId"], prompt="Now")).text == "OK"
+        assert (await two.call("codex-reply", threadId=other_spelling, prompt="Now")).text == "OK"
+        fork = await one.call("codex-thread-fork", threadId=job["threadId"])
+        await two.call("codex-reply", threadId=fork["thread"]["id"], prompt="It was let go")
     assert "Too soon" not in prompts(world)
 
 
@@ -150,6 +153,17 @@ async def test_an_endless_goal_ends_by_being_cleared_by_the_deadline_or_by_disco
         reply = await bridge.call("codex-reply", threadId=thread, prompt="Enough", goal="")
         assert "goalJobId" not in reply.data
         assert await goal_of(bridge, thread) is None
+
+
+async def test_a_goal_is_paused_rather_than_become_a_ninth_job(world):
+    async with world.bridge() as bridge:
+        for _ in range(8):
+            await bridge.call("codex-start", **ask(world, "@hang"))
+        result = await bridge.call("codex", **ask(world, goal="One more"))
+        assert "goalJobId" not in result.data
+        assert "paused" in result["warnings"][0]
+        assert (await goal_of(bridge, result["threadId"]))["status"] == "paused"
+        assert (await bridge.call("codex-peek"))["count"] == 8
 
 
 async def test_reviews_of_every_target_are_read_only_and_cancellable(world, each_codex):

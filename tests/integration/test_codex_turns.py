@@ -173,6 +173,7 @@ async def test_bad_arguments_cost_one_call_and_reach_no_model(world):
         assert await faults(**ask(world, model_reasoning_effort="SECRET"))
         assert await faults(**ask(world, images=[world.project / "none.png"]))
         assert await faults(**ask(world, outputSchema={"type": "SECRET"}))
+        assert await faults(**ask(world, outputSchema={"$schema": 5}))
         assert await faults("codex-goal-set", threadId="t")
         assert await faults("codex-peek", threadId=7)
         assert await faults("codex-review", threadId="t", target={"type": "commit", "x": "SECRET"})

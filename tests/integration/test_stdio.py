@@ -2,6 +2,8 @@
 
 import json
 import signal
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -47,8 +49,7 @@ async def test_bad_frames_cost_only_themselves(world, era):
         with pytest.raises(RpcError, match="larger than 10 MiB") as refusal:
             await bridge.call("ping", padding="x" * (10 << 20))
         assert refusal.value.data["code"] == "frame_too_large"
-        with pytest.raises(RpcError):
-            await bridge.call("codex", **ask(world, "\ud800"))
+        assert (await bridge.call("codex", **ask(world, "@final a\ud800b"))).text == "a\ufffdb"
         await bridge.write(b"\xef\xbb\xbf")
         assert (await bridge.request("tools/call", {"name": "codex-jobs"}))[
             "structuredContent"
@@ -100,6 +101,22 @@ async def test_a_project_whose_name_is_not_utf8_is_served(world):
     project.mkdir()
     async with world.bridge(cwd=project) as bridge:
         assert (await bridge.call("codex", **ask(world))).text == "OK"
+        (world.root / "link").symlink_to(project)
+        error = await bridge.refusal("codex-start", **ask(world, cwd=world.root / "link"))
+        assert (error["code"], "caf\ufffd" in error["message"]) == ("cwd_not_found", True)
+
+
+async def test_a_start_directory_that_has_gone_costs_no_connection(world):
+    (gone := world.root / "gone").mkdir()
+    async with world.bridge(cwd=gone) as bridge:
+        gone.rmdir()
+        assert (await bridge.refusal("codex", **ask(world)))["code"] == "cwd_not_found"
+
+
+def test_a_full_stderr_drops_lines_rather_than_block():
+    program = "from mcp_agents import log; [log('x' * 9999) for _ in range(999)]"
+    with subprocess.Popen([sys.executable, "-c", program], stderr=subprocess.PIPE) as process:
+        assert process.wait(60) == 0
 
 
 async def test_version_and_usage_errors(world):

@@ -1,8 +1,9 @@
 """Real Codex behind a filter, for the faults that it cannot be made to show by itself.
 
 Rules are read from the file $FAULTS for each line, so a test can change them as it goes. A rule
-applies to lines, in either direction, that contain its "on". It may "drop" the line, "pad" it with
-that many bytes, or send the bridge something "before" it, where THREAD is the line's thread id.
+applies to lines, in either direction, that contain its "on". It may "drop" or "delay" the line,
+"pad" it with that many bytes, or send the bridge something "before" it, where THREAD is the
+line's thread id.
 """
 
 import json
@@ -47,7 +48,9 @@ def relay(source, send):
                     thread = re.search(rb'"threadId":"([^"]*)"', line)
                     to_bridge(text.encode().replace(b"THREAD", thread[1] if thread else b""))
                 line = line.replace(b'"text":"', b'"text":"' + b"x" * rule.get("pad", 0), 1)
-                line = b"" if rule.get("drop") else line
+                if delay := rule.get("delay"):
+                    threading.Timer(delay, send, [line]).start()
+                line = b"" if delay or rule.get("drop") else line
             send(line)
 
 

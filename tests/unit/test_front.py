@@ -109,5 +109,6 @@ def test_an_opening_imports_almost_nothing(opening, tmp_path):
         "mcp_agents",
         "__future__",
         "gc",
+        "select",
         "_json",
     }

@@ -1,6 +1,7 @@
 """The engine and the job tools, with scripted work, on a mock clock and at real deadlines."""
 
 import json
+import os
 import resource
 import signal
 import sqlite3
@@ -204,6 +205,19 @@ async def test_a_wait_in_another_bridge_wakes_with_the_job(bridge, autojump_cloc
         assert (entry["state"], trio.current_time()) == ("running", 340)
 
 
+async def test_an_owner_that_holds_its_lock_is_alive_though_it_cannot_be_reached(
+    bridge, autojump_clock
+):
+    async with bridge() as owner, bridge() as other:
+        job = await owner.start(answering("kept", 100))
+        os.unlink(f"{owner.presence.address}.sock")
+        with pytest.raises(ToolError) as refusal:
+            await other.tool("status", job, cursor=0)
+        assert refusal.value.code == "job_owner_unresponsive"
+        await job.wait_ended()
+        assert (await other.tool("result", job))["text"] == "kept"
+
+
 async def test_results_are_private_and_deleted_after_a_day(bridge, autojump_clock, monkeypatch):
     async with bridge() as runtime:
         job = await runtime.start(answering("kumquat"))
@@ -214,9 +228,10 @@ async def test_results_are_private_and_deleted_after_a_day(bridge, autojump_cloc
         monkeypatch.setattr(time, "time", lambda: now + store.RETENTION - 60)
         assert (await runtime.tool("result", job))["text"] == "kumquat"
         monkeypatch.setattr(time, "time", lambda: now + store.RETENTION + 60)
+        await trio.sleep(61)
+        assert b"kumquat" not in path.read_bytes()
         with pytest.raises(ToolError, match="no such job"):
             await runtime.tool("result", job)
-    assert b"kumquat" not in path.read_bytes()
 
 
 @contextmanager

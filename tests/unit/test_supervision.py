@@ -52,7 +52,7 @@ async def test_a_crash_is_logged_and_spares_its_siblings(autojump_clock, caplog)
     async with open_supervisor("root") as root:
         root.spawn("steady", trio.sleep_forever)
         await root.spawn("shaky", crash).wait()
-        assert [child.name for child in root.snapshot().children] == ["steady"]
+        assert [child.name for child in snapshot().children] == ["steady"]
     assert "shaky crashed" in caplog.text
 
 

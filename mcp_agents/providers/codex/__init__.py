@@ -1,5 +1,7 @@
 """Codex, through its App Server."""
 
+from functools import partial
+
 from mcp_agents.jobs.calls import background, blocking
 from mcp_agents.jobs.runtime import Provider
 from mcp_agents.jobs.steering import steering_tools
@@ -56,7 +58,7 @@ TOOLS = [
         "pursues an active goal after the running turn, or after the next reply.",
         "writes",
         arguments.SetGoal,
-        admin.change_goal,
+        partial(admin.change_goal, "set"),
     ),
     Tool(
         "codex-goal-get",
@@ -70,7 +72,7 @@ TOOLS = [
         "Remove a thread's goal.",
         "writes",
         arguments.OnThread,
-        admin.change_goal,
+        partial(admin.change_goal, "clear"),
     ),
     Tool(
         "codex-review",
@@ -112,14 +114,14 @@ TOOLS = [
         "Put a thread away. It can still be read, but not continued.",
         "manages",
         arguments.OnThread,
-        admin.archive_thread,
+        partial(admin.move_thread, "archive"),
     ),
     Tool(
         "codex-thread-unarchive",
         "Bring an archived thread back.",
         "manages",
         arguments.OnThread,
-        admin.archive_thread,
+        partial(admin.move_thread, "unarchive"),
     ),
     *(_shared[name] for name in ("interactions", "interaction-resolve", "wait", "jobs")),
 ]

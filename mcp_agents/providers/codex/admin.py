@@ -12,7 +12,6 @@ from mcp_agents.providers.codex.arguments import (
     ListThreads,
     OnThread,
     ReadThread,
-    SetGoal,
 )
 from mcp_agents.providers.codex.backend import Codex
 from mcp_agents.providers.codex.work import NO_GOALS
@@ -20,8 +19,9 @@ from mcp_agents.providers.threads import Policy
 from mcp_agents.tools import Call, Json, Reply, as_json
 
 SHOWN = "id preview modelProvider model cwd createdAt updatedAt status archived name gitInfo"
-PREVIEW = 500
-HISTORY_BYTES = 1 << 20
+PREVIEW = 200
+PAGE_BYTES = 15_000  # It is sent twice, and clients cut long results.
+TURN_BYTES = 1 << 20  # for a turn that needs a page to itself
 
 
 def _shown(thread: Json) -> Json:
@@ -72,14 +72,14 @@ async def _history(app: AppServer, thread_id: str, start: int, limit: int) -> Js
         if not cursor:
             return {"turns": [], "nextCursor": None}
     turns: list[Json] = []
-    room = HISTORY_BYTES
+    used = 0
     while len(turns) < limit and (cursor or not turns):
         # A few at a time, since Codex sends their commands' output along.
         page = await _turns(app, thread_id, "full", min(limit - len(turns), 10), cursor)
         for turn in map(_conversation, page["data"]):
-            if (room := room - views.size(turn)) < 0:
-                end = str(start + len(turns))
-                return {"turns": turns, "nextCursor": end, "historyTruncated": True}
+            if (used := used + views.size(turn)) > (PAGE_BYTES if turns else TURN_BYTES):
+                full: Json = {"turns": turns, "nextCursor": str(start + len(turns))}
+                return full if turns else full | {"historyTruncated": True}
             turns.append(turn)
         if not (cursor := page.get("nextCursor")):
             break
@@ -135,9 +135,8 @@ async def fork_thread(codex: Codex, arguments: ForkThread, call: Call) -> Reply:
     return Reply(f"Forked into thread {thread['id']}; continue it with codex-reply.", data)
 
 
-async def archive_thread(codex: Codex, arguments: OnThread, call: Call) -> Reply:
-    """Serves unarchive too."""
-    thread_id, verb = arguments.threadId, call.tool.removeprefix("codex-thread-")
+async def move_thread(verb: str, codex: Codex, arguments: OnThread, call: Call) -> Reply:
+    thread_id = arguments.threadId
     await codex.policy_of(thread_id)
     async with codex.threads.lease(thread_id), codex.connect() as app:
         reply = await app.change_once_unloaded(f"thread/{verb}", threadId=thread_id)
@@ -152,12 +151,11 @@ async def get_goal(codex: Codex, arguments: OnThread, call: Call) -> Reply:
     return _as_reply({"threadId": arguments.threadId, "goal": reply["goal"]})
 
 
-async def change_goal(codex: Codex, arguments: SetGoal | OnThread, call: Call) -> Reply:
+async def change_goal(verb: str, codex: Codex, arguments: OnThread, call: Call) -> Reply:
     """A running turn takes the change at once. Otherwise it is only stored."""
-    thread_id = arguments.threadId
-    method = "thread/goal/set" if isinstance(arguments, SetGoal) else "thread/goal/clear"
+    thread_id, method = arguments.threadId, f"thread/goal/{verb}"
     params = {k: v for k, v in msgspec.structs.asdict(arguments).items() if v is not None}
-    params |= {"origin": "user"} if isinstance(arguments, SetGoal) else {}
+    params["origin"] = "user"
     await codex.policy_of(thread_id)
     if (session := codex.session_on(thread_id)) and session.job.accepted and session.follows_goal:
         async with session.goal_lock:

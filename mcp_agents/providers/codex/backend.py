@@ -11,9 +11,8 @@ from mcp_agents.errors import ToolError
 from mcp_agents.jobs.engine import shutting_down
 from mcp_agents.jobs.job import Dialect, Job
 from mcp_agents.jobs.runtime import Runtime
-from mcp_agents.providers.codex import turn
 from mcp_agents.providers.codex.app_server import AppServer
-from mcp_agents.providers.codex.home import UserHome, unavailable
+from mcp_agents.providers.codex.home import Logins, unavailable
 from mcp_agents.providers.codex.launch import PROFILES, open_app_server
 from mcp_agents.providers.codex.session import Session
 from mcp_agents.providers.codex.sidecars import Sidecars
@@ -36,7 +35,7 @@ class Codex(Runtime):
         self.sessions: list[Session] = []
         self.sidecars = Sidecars(self, lambda: self.sessions)
         self._unloads = True
-        self._rejected_login: object = None
+        self.logins = Logins()
         await self.supervisor.start_service("sidecars", self.sidecars.open())
         servers = await self.supervisor.start_service("codex", open_supervisor("servers"))
         self._server = OnDemand(servers, "app-server", self._open_generation)
@@ -163,13 +162,8 @@ class Codex(Runtime):
             message = f"this thread's model is not among {', '.join(allowed)}; use forkFrom"
             raise ToolError("model_not_allowed", message)
 
-    def note_rejected_login(self, app: AppServer) -> None:
-        self._rejected_login = login_stamp(app.user)
-        app.generation.retire()
-
     def _check_login(self, app: AppServer) -> None:
-        if self._rejected_login == login_stamp(app.user):
-            raise turn.login_rejected()
+        self.logins.check()
         if not app.signed_in:
             app.generation.retire()  # The next one looks again.
             fix = "run `codex login`, or give the bridge OPENAI_API_KEY"
@@ -197,14 +191,9 @@ class Codex(Runtime):
                 page = await app.list_threads(limit=100, **query)
                 query["cursor"] = page["nextCursor"]
                 expired += [each for each in page["data"] if each["updatedAt"] < cutoff]
-        for thread in expired:
+        for thread in (each for each in expired if each["status"]["type"] in ("idle", "notLoaded")):
             with suppress(ToolError):
                 async with self.threads.lease(thread["id"]):
                     await app.change("thread/goal/clear", threadId=thread["id"])
                     await app.change("thread/delete", threadId=thread["id"])
                     self.threads.forget(thread["id"])
-
-
-def login_stamp(user: UserHome) -> object:
-    """Changes when the user signs in again."""
-    return [file.stat().st_mtime_ns for file in user.credentials()]

@@ -47,6 +47,7 @@ def unavailable(message: str) -> ToolError:
 class UserHome:
     path: Path
     config: Json
+    login_time: int | None  # when auth.json was last written
 
     @staticmethod
     def locate() -> Path:
@@ -71,7 +72,13 @@ class UserHome:
             problem = "has a value where a table belongs"
         if problem:
             raise unavailable(f"{file} {problem}; correct it and call again")
-        return cls(file.parent, config)
+        return cls(file.parent, config, cls.current_login_time())
+
+    @classmethod
+    def current_login_time(cls) -> int | None:
+        with suppress(OSError):
+            return (cls.locate() / "auth.json").stat().st_mtime_ns
+        return None
 
     @property
     def has_custom_provider(self) -> bool:
@@ -79,7 +86,7 @@ class UserHome:
 
     @property
     def has_login_file(self) -> bool:
-        return (self.path / "auth.json").exists()
+        return self.login_time is not None
 
     @property
     def uses_keyring(self) -> bool:
@@ -134,6 +141,24 @@ class UserHome:
         names = [provider.get("env_key"), *provider.get("env_http_headers", {}).values()]
         signs_in = self.api_key and not self.has_custom_provider
         return [name for name in (*names, *(API_KEY_VARIABLES if signs_in else ())) if name]
+
+
+def login_rejected() -> ToolError:
+    return ToolError(
+        "codex_auth_invalidated",
+        "Codex's login was rejected; run `codex login`, or correct the API key, and call again",
+        action="reauthenticate_and_restart",
+    )
+
+
+class Logins:
+    """Refuses work under a login file that has been rejected, until it is written again."""
+
+    rejected: int | None = None
+
+    def check(self) -> None:
+        if self.rejected and self.rejected == UserHome.current_login_time():
+            raise login_rejected()
 
 
 def _misshapen(config: Json) -> str | None:

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import re
+import secrets
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -19,9 +20,10 @@ from supervisors import Generation, ProcessTree, open_companions, open_process_t
 
 OLDEST = (0, 149, 1)
 INSTALL = "install it with `npm install -g @openai/codex@latest` and put it on the client's PATH"
+# Unguessable, or a trusted repository's config could add to them.
 PROFILES = {
-    "read-only": "mcp-agents-read-only",
-    "workspace-write": "mcp-agents-workspace-write",
+    "read-only": f"mcp-agents-read-only-{secrets.token_hex(8)}",
+    "workspace-write": f"mcp-agents-workspace-write-{secrets.token_hex(8)}",
     "danger-full-access": ":danger-full-access",
 }
 FEATURES_OFF = ("apps", "hooks", "plugins", "skill_mcp_dependency_install", "shell_snapshot")
@@ -122,6 +124,8 @@ async def _read(app: AppServer, tree: ProcessTree) -> None:
         await app.read_from(tree.stdout)
     except ValueError as error:
         raise Died(error) from None
+    finally:
+        app.close()  # Nobody may go on waiting for an answer that will not be read.
     raise Died("it closed its output")
 
 
@@ -130,6 +134,8 @@ async def open_app_server(runtime: Runtime, generation: Generation) -> AsyncIter
     """Raises `ToolError` if it cannot start, and `Died` if it ends by itself later."""
     settings, user, stderr = runtime.settings, UserHome.read(), children.Stderr(origin_only)
     user.mcp_servers(settings.codex_mcp_servers)
+    if not runtime.project.root.is_dir():
+        raise unavailable(f"the project {runtime.project.root} is gone; restart the client")
     shared = settings.codex_shared_home
     home = user.path if shared else private_home(runtime.state_dir, user)
     homes = {} if shared else {"CODEX_HOME": str(home), "CODEX_SQLITE_HOME": str(home)}
@@ -140,7 +146,8 @@ async def open_app_server(runtime: Runtime, generation: Generation) -> AsyncIter
     try:
         async with AsyncExitStack() as stack:
             try:
-                start_lock = [] if shared else [await _prepare(home, user, stack)]
+                with trio.fail_after(settings.init_timeout):
+                    start_lock = [] if shared else [await _prepare(home, user, stack)]
             except OSError as error:
                 raise runtime.state_error(error) from None
             tree = await stack.enter_async_context(
@@ -185,8 +192,6 @@ async def open_app_server(runtime: Runtime, generation: Generation) -> AsyncIter
 
 async def _let_exit(app: AppServer, tree: ProcessTree) -> None:
     """An idle server exits at the end of its input, and finishes its writes first."""
-    busy = app.listeners
-    app.close()
     tree.stdin.close()
-    with trio.move_on_after(0 if busy else 0.25, shield=True):
+    with trio.move_on_after(0 if app.listeners else 0.25, shield=True):
         await tree.wait()

@@ -267,6 +267,8 @@ class Session:
             if self.goal_active and pause_goal:
                 await self._undo("thread/goal/set", status="paused")
         if self.had_goal:
+            if pause_goal:
+                self.job.warn("the thread's goal is paused; codex-goal-set resumes it")
             await trio.sleep(GOAL_SETTLING)
         while self.turn and not self.app.peer.closed:
             if self.turn.id:  # Codex refuses an interrupt until it has announced the turn.

@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from mcp_agents.errors import ToolError
+from mcp_agents.providers.codex.home import login_rejected
 from mcp_agents.tools import Json
 
 USAGE = ("inputTokens", "cachedInputTokens", "outputTokens", "reasoningOutputTokens", "totalTokens")
@@ -150,14 +151,6 @@ def quota_warning(rate_limits: Json) -> str | None:
         return None
     resets = _reset_time(window)
     return f"{used:g}% of the Codex quota is spent" + (f"; it resets at {resets}" if resets else "")
-
-
-def login_rejected() -> ToolError:
-    return ToolError(
-        "codex_auth_invalidated",
-        "Codex's login was rejected; run `codex login`, or correct the API key, and call again",
-        action="reauthenticate_and_restart",
-    )
 
 
 def error_of(turn: Turn, rate_limits: Json) -> ToolError | None:

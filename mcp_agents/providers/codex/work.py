@@ -84,7 +84,8 @@ def _answer(codex: Codex, session: Session, ended: turn.Turn | None) -> str:
         session.job.warn(warning)
     if error := turn.error_of(ended, session.app.rate_limits):
         if error.code == "codex_auth_invalidated":
-            codex.note_rejected_login(session.app)
+            codex.logins.rejected = session.app.user.login_time
+            session.app.generation.retire()
         raise error
     return ended.answer
 
@@ -117,6 +118,10 @@ async def _converse(
     if not (session.goal_active or session.turn or session.finished):
         return answer
 
+    if codex.jobs.is_full and not job.background:
+        await session.set_goal(status="paused")
+        job.warn("too many jobs are running, so the goal is paused; codex-goal-set resumes it")
+        return answer
     await frame.aclose()
     session.job = job = await codex.jobs.hand_over(job, answer, GOAL_TOOL, "goalJobId")
     job.steer = session.steer
@@ -192,6 +197,7 @@ def plan_reply(codex: Codex, arguments: Continue) -> Plan:
             goal = (await session.app.read("thread/goal/get", threadId=thread_id))["goal"]
             if active := goal is not None and goal["status"] == "active":
                 await session.set_goal(status="paused")
+                session.had_goal = True
             await _resume(codex, session, policy, _questions(job))
             if goal and prompt.goal == "":
                 await session.app.change("thread/goal/clear", threadId=thread_id)

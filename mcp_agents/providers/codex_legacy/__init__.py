@@ -15,9 +15,7 @@ from mcp_agents.jobs.runtime import Provider, Runtime
 from mcp_agents.jobs.steering import steering_tools
 from mcp_agents.jobs.tools import job_tools
 from mcp_agents.providers.codex import arguments, launch
-from mcp_agents.providers.codex.backend import login_stamp
-from mcp_agents.providers.codex.home import UserHome
-from mcp_agents.providers.codex.turn import login_rejected
+from mcp_agents.providers.codex.home import Logins
 from mcp_agents.providers.codex_legacy.server import Server, open_server
 from mcp_agents.providers.threads import Policy, turn_frame
 from mcp_agents.tools import Call, Json, Reply, Tool
@@ -52,15 +50,11 @@ class Legacy(Runtime):
     async def start_services(self) -> None:
         self.idle: dict[str, Thread] = {}  # least recently used first
         self._version: tuple[int, ...] | None = None
-        self._rejected_login: object = None
+        self.logins = Logins()
 
     def goal(self, given: str | None) -> str | None:
         goal = ((self.settings.goal or "") if given is None else given).strip()
         return f"Keep working towards this goal until it is met:\n{goal}" if goal else None
-
-    def check_login(self) -> None:
-        if self._rejected_login == login_stamp(UserHome.read()):
-            raise login_rejected()
 
     async def check_version(self) -> None:
         """A newer Codex would take the word `mcp-server` for a prompt."""
@@ -85,7 +79,7 @@ class Legacy(Runtime):
                 with trio.CancelScope(shield=True):
                     await generation.closed.wait()
                 if isinstance(error, ToolError) and error.code == "codex_auth_invalidated":
-                    self._rejected_login = login_stamp(thread.server.user)
+                    self.logins.rejected = thread.server.user.login_time
                 raise
             self.idle[job.facts["threadId"]] = thread
             if len(self.idle) > MAX_IDLE_THREADS:
@@ -120,7 +114,7 @@ def plan_thread(legacy: Legacy, asked: Ask) -> Plan:
     model = asked.model or settings.model or next(iter(allowed), None)
     if allowed and model not in allowed:
         raise InvalidArguments(("model", f"must be one of {', '.join(allowed)}"))
-    legacy.check_login()
+    legacy.logins.check()
     # A profile rather than `sandbox`, which would lift the denial of our state.
     config = {
         "default_permissions": launch.PROFILES[asked.sandbox],
@@ -148,7 +142,7 @@ def plan_thread(legacy: Legacy, asked: Ask) -> Plan:
 
 
 def plan_reply(legacy: Legacy, asked: Continue) -> Plan:
-    legacy.check_login()
+    legacy.logins.check()
     thread_id, policy = asked.threadId, legacy.find(asked.threadId).policy
     prompt = "\n\n".join(filter(None, [legacy.goal(asked.goal), asked.prompt]))
 
@@ -173,10 +167,7 @@ def _blocking(planner: Planner) -> Handler:
     return run
 
 
-def _background(planner: Planner) -> Handler:
-    return background(planner, until_accepted=False)
-
-
+_background = partial(background, until_accepted=False)
 _NEW = "Start a Codex thread and wait for its answer. A goal becomes its standing instruction."
 _REPLY = "Continue a thread of this connection and wait. Its cwd, sandbox and model stay the same."
 _JOB = "As {}, but returns a jobId at once; poll with codex-status.".format

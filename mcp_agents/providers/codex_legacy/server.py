@@ -19,8 +19,7 @@ from mcp_agents.errors import ToolError
 from mcp_agents.jobs.job import Job
 from mcp_agents.jobs.runtime import Runtime
 from mcp_agents.providers.codex import launch, requests
-from mcp_agents.providers.codex.home import UserHome, furnish, override, unavailable
-from mcp_agents.providers.codex.turn import login_rejected
+from mcp_agents.providers.codex.home import UserHome, furnish, login_rejected, override, unavailable
 from mcp_agents.tools import Json
 from supervisors import Generation, open_companions, open_process_tree
 
