@@ -16,7 +16,14 @@ def _client_directory() -> str:
     import psutil
 
     shells = ("sh", "bash", "dash", "zsh")
-    return next(each for each in psutil.Process().parents() if each.name() not in shells).cwd()
+    found = next(each for each in psutil.Process().parents() if each.name() not in shells).cwd()
+    config = os.environ.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~/.claude")
+    if found == os.path.realpath(config):
+        raise flags.UsageError(
+            "a launcher such as `uv run` hides Claude Code's project from this helper; "
+            "name mcp-agents itself in headersHelper, as `mcp-agents setup` does"
+        )
+    return found
 
 
 def main(arguments: list[str]) -> int:

@@ -5,6 +5,7 @@ import argparse
 import trio
 
 from mcp_agents.commands import terminal
+from mcp_agents.commands.usage import Parser
 from mcp_agents.errors import ToolError
 from mcp_agents.jobs import control, overview
 from mcp_agents.jobs.record import TERMINAL
@@ -30,7 +31,7 @@ async def _cancel(options: argparse.Namespace) -> None:
 
 def main(arguments: list[str]) -> int:
     about = "Stop a job or a blocking turn, and its commands. Files it has changed stay changed."
-    parser = argparse.ArgumentParser("mcp-agents cancel", description=about)
+    parser = Parser("cancel", about)
     parser.add_argument("job", metavar="JOB", help=terminal.JOB_HELP)
     trio.run(_cancel, terminal.parse(parser, arguments))
     return 0

@@ -15,6 +15,7 @@ from mcp_agents.settings import Settings
 from mcp_agents.tools import Json
 
 SCOPES = ("user", "project")
+HEADER_KEYS = ("headers", "http_headers", "env_http_headers")
 LONGEST_CALL = 7200  # a thread's turn, or a wait for one
 # Codex gives its servers little of its environment. These go through if they are ever set,
 FORWARDED = (
@@ -30,6 +31,12 @@ FORWARDED_IF_SET = {
     "CLAUDE_CODE_USE_VERTEX": r"CLOUD_ML_REGION|GOOGLE_\w+|GCLOUD_PROJECT|VERTEX_\w+",
     "CLAUDE_CODE_USE_FOUNDRY": r"AZURE_\w+",
 }
+# How a command that starts this program, or the original, begins. A later word proves nothing.
+OUR_COMMAND = re.compile(
+    r"(mcp-agents|python[\d.]*( -\w)* -m mcp_agents|node \S*/mcp-agents/server\.js"
+    r"|(npx|uvx?|pipx|mise)( run| tool| exec| x| -[yq-]| --yes| --(from|spec|python)[ =]\S+)*"
+    r" (\w+:)?mcp-agents([@=]\S+)?|mise (exec|x)( [^-]\S*)* -- mcp-agents)( |$)"
+)
 
 
 @dataclass(frozen=True)
@@ -81,8 +88,11 @@ class Client:
             return []
 
     def is_ours(self, entry: Json) -> bool:
-        named = (re.fullmatch(r"(.*[/:])?mcp[-_]agents(@.*)?", w) for w in self.command(entry))
-        return any(named) or ("url" in entry and "x-mcp-agents-" in str(entry).lower())
+        program, *words = [re.sub(r"\s", "_", word) for word in self.command(entry)] or [""]
+        tables = (entry.get(key) for key in HEADER_KEYS)
+        headers = (name.lower() for table in tables if isinstance(table, dict) for name in table)
+        named = OUR_COMMAND.match(" ".join([os.path.basename(program), *words]))
+        return bool(named) or any(name.startswith("x-mcp-agents-") for name in headers)
 
     def flags(self, entry: Json) -> list[str]:
         words = [word for word in self.command(entry) if word != "--project-root"]
@@ -117,6 +127,12 @@ def own_command() -> list[str]:
     if os.path.basename(sys.argv[0]) == "__main__.py":
         return [sys.executable, "-P", "-m", "mcp_agents"]
     return [os.path.abspath(sys.argv[0])]
+
+
+def helper_command(token_file: Path) -> list[str]:
+    """The file is always named, because Codex does not pass XDG_STATE_HOME on to the helper."""
+    named = ["--http-token-file", str(token_file)]
+    return [*own_command(), "http-auth-headers", *named, "--project-root"]
 
 
 def longest_call(settings: Settings) -> float:

@@ -1,4 +1,4 @@
-"""Another program's config file, edited so that all we do not change keeps its very bytes."""
+"""Another program's config file, edited so that all we do not change is kept."""
 
 import copy
 import difflib
@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
@@ -35,6 +35,7 @@ class ConfigFile:
             raise self._fault(
                 f"is not valid {kind}" + (f" at line {line}" if line else "")
             ) from None
+        self._original = copy.deepcopy(self.data)
 
     def get(self, keys: Keys, kind: type = dict) -> Any:
         value = (self.get(keys[:-1]) or {}).get(keys[-1]) if keys else self.data
@@ -56,22 +57,21 @@ class ConfigFile:
             # Edit from the deepest table that there is.
             while self.get(keys[:-1]) is None:
                 keys, value = keys[:-1], {keys[-1]: value}
-            self._text = self._edit(keys, copy.deepcopy(value))
             if value is None:
                 del self.get(keys[:-1])[keys[-1]]
             else:
                 self.get(keys[:-1])[keys[-1]] = value
+            self._text = self._edit(keys, old, copy.deepcopy(value))
 
     def diff(self) -> list[str]:
-        """Without context, in which another server's secret could stand."""
+        """The keys that change. No value that was in the file is shown: it may be a secret."""
         try:
             as_meant = self._text == self._before or self._parse(self._text) == self.data
         except (ValueError, TOMLKitError):
             as_meant = False
         if not as_meant:
             raise UsageError(f"{self.path} has a layout that setup cannot keep; edit it by hand")
-        before, after, name = self._before.splitlines(), self._text.splitlines(), str(self.path)
-        return list(difflib.unified_diff(before, after, name, name, n=0, lineterm=""))
+        return list(_changes((), self._original, self.data))
 
     def save(self, new_mode: int) -> None:
         target = self.path.resolve()
@@ -105,61 +105,43 @@ class ConfigFile:
     def _parse(self, text: str) -> Json:
         raise NotImplementedError
 
-    def _edit(self, keys: Keys, value: Any) -> str:
-        """The text with that one key set or removed. Its table exists."""
+    def _edit(self, keys: Keys, old: Any, value: Any) -> str:
+        """The text with that one key set or removed, as it already is in `data`."""
         raise NotImplementedError
 
 
-class _Member(NamedTuple):
-    key: str
-    start: int
-    value: int
-    end: int
+def _changes(keys: Keys, old: Any, new: Any) -> Iterator[str]:
+    name = ".".join(keys)
+    if isinstance(new, dict):
+        old = old if isinstance(old, dict) else {}
+        for key in old | new:
+            if old.get(key) != new.get(key):
+                yield from _changes((*keys, key), old.get(key), new.get(key))
+    elif isinstance(old, list) and isinstance(new, list):
+        added = [item for item in new if item not in old]
+        if removed := len(old) + len(added) - len(new):
+            yield f"- {name}: {removed} of its items"
+        if added or not removed:
+            yield f"+ {name} += {json.dumps(added, ensure_ascii=False)}"
+    else:
+        yield f"- {name}" if new is None else f"+ {name} = {json.dumps(new, ensure_ascii=False)}"
 
 
 class JsonFile(ConfigFile):
-    _DECODER, _BETWEEN = json.JSONDecoder(), re.compile(r"[\s,:]*")
-
     def _parse(self, text: str) -> Json:
         if not isinstance(data := json.loads(text, parse_constant=int), dict):  # NaN is not JSON
             raise self._fault("does not hold an object")
         return data
 
-    def _skip(self, text: str, at: int) -> int:
-        return self._BETWEEN.match(text, at).end()  # type: ignore[union-attr]
-
-    def _members(self, text: str, brace: int) -> Iterator[_Member]:
-        end = brace + 1
-        while text[start := self._skip(text, end)] != "}":
-            key, colon = self._DECODER.raw_decode(text, start)
-            _, end = self._DECODER.raw_decode(text, value := self._skip(text, colon))
-            yield _Member(key, start, value, end)
-
-    def _edit(self, keys: Keys, value: Any) -> str:
-        text = self._text if "{" in self._text else "{}\n"
-        step = re.search(r'\n([ \t]+)"', text)
-
-        def render(value: object, at: int) -> str:
-            line = text[text.rfind("\n", 0, at) + 1 : at]
-            lines = json.dumps(value, indent=step[1] if step else 2)
-            return lines.replace("\n", "\n" + line[: len(line) - len(line.lstrip())])
-
-        at = text.index("{")
-        for key in keys:
-            brace, members = at, list(self._members(text, at))
-            found = {member.key: member for member in members}.get(key)
-            at = found.value if found else -1
-        if found and value is not None:
-            return text[:at] + render(value, at) + text[found.end :]
-        if not members or members == [found]:
-            end = text.index("}", found.end if found else brace) + 1
-            return text[:brace] + render({} if found else {key: value}, brace) + text[end:]
-        if not found:  # At the front, where no other line needs a new comma.
-            at = members[0].start
-            return f'{text[:at]}"{key}": {render(value, at)},{text[brace + 1 :]}'
-        if found == members[-1]:
-            return text[: members[-2].end] + text[found.end :]
-        return text[: found.start] + text[self._skip(text, found.end) :]
+    def _edit(self, keys: Keys, old: Any, value: Any) -> str:
+        before = self._before if '"' in self._before else '{\n  "\n'
+        step = re.search(r'\n([ \t]*)"', before)
+        layout: Json = {"indent": step[1]} if step else {"separators": (",", ":")}
+        text = json.dumps(self.data, ensure_ascii=False, **layout) + "\n" * before.endswith("\n")
+        # Half an emoji has no UTF-8 form, unlike a stray byte that was read as one.
+        return re.sub(
+            "[\ud800-\udfff]", lambda c: c[0] if c[0] in before else ascii(c[0])[1:-1], text
+        )
 
 
 class TomlFile(ConfigFile):
@@ -177,8 +159,8 @@ class TomlFile(ConfigFile):
         table.update({key: self._item(inner, depth + 1) for key, inner in value.items()})
         return table
 
-    def _edit(self, keys: Keys, value: Any) -> str:
-        text, old = self._text, self.get(keys, object)
+    def _edit(self, keys: Keys, old: Any, value: Any) -> str:
+        text = self._text
         table: Any = tomlkit.parse(text)
         document, inline = table, False
         for key in keys[:-1]:

@@ -16,7 +16,9 @@ from mcp_agents.commands import checks, clients
 from mcp_agents.commands.checks import PATIENCE, Finding
 from mcp_agents.commands.clients import CLAUDE, CODEX, Client
 from mcp_agents.flags import UsageError
+from mcp_agents.providers.claude.plans import BLOCKING_TIMEOUT
 from mcp_agents.tools import Json
+from mcp_agents.transports import token
 from mcp_agents.transports.front import META
 from supervisors import open_companions, open_process_tree
 
@@ -105,30 +107,30 @@ async def _over_http(client: Client, entry: Json, argv: list[str]) -> str:
     return f"the daemon on port {port} answers"
 
 
-def _is_harmless(argv: list[str]) -> bool:
-    """Whether it starts this very program as a server or a helper, or nothing at all."""
-    own = clients.own_command()
-    if not (program := argv and shutil.which(argv[0])):
-        return True
-    first = "".join(argv[len(own) : len(own) + 1])
-    ours = os.path.samefile(program, own[0]) and argv[1 : len(own)] == own[1:]
-    return ours and (first[:2] in ("", "--") or first == "http-auth-headers")
+def _is_as_setup_writes(client: Client, entry: Json, argv: list[str]) -> bool:
+    """A project's entry may have come with a stranger's repository, so it may choose nothing."""
+    if "url" not in entry:
+        return argv == [*clients.own_command(), "--provider", client.provider]
+    plain = not any(map(entry.get, (*clients.HEADER_KEYS, "bearer_token_env_var")))
+    ours = argv == clients.helper_command(token.location(None))
+    return plain and ours and clients.daemon_port(entry) == client.port
 
 
 async def _entry(client: Client, scope: str, entry: Json) -> AsyncIterator[Finding]:
     name, settings = f"{client.name} entry", client.settings(entry)
     setup = f"mcp-agents setup {client.name}" + " --scope project" * (scope == "project")
-    setup += " --http" * ("url" in entry)
     if scope == "local":
         setup = f"claude mcp remove {client.server} --scope local; {setup}"
+        setup += " --http" * ("url" in entry)
     argv = [client.expand(word) for word in client.command(entry)]
     try:
         if entry.get("enabled") is False:
             yield Finding(name, "warn", f"{scope} scope: it is disabled")
-        # A project's entry may have come with a stranger's repository.
-        elif scope == "project" and (settings.provider == "browser" or not _is_harmless(argv)):
-            detail = "project scope: not run, as it names another program than this one"
-            yield Finding(name, "warn", detail, setup)
+        elif argv and not shutil.which(argv[0], path=_environment(client, entry).get("PATH")):
+            raise Failed(f"cannot run {client.command(entry)[0]} (no such program)")
+        elif scope == "project" and not _is_as_setup_writes(client, entry, argv):
+            detail = "project scope: read but not run, as it differs from a new entry by setup"
+            yield Finding(name, "warn", detail)
         else:
             safe: Json = entry | ({"env": {}} if scope == "project" else {})
             if "url" in entry:
@@ -143,7 +145,11 @@ async def _entry(client: Client, scope: str, entry: Json) -> AsyncIterator[Findi
     timeout, needed = client.timeout(entry), clients.longest_call(settings)
     if timeout < needed:
         detail = f"{client.label} gives up after {timeout:g} s, but a call may take {needed:g} s"
-        yield Finding(f"{client.name} timeout", "fail", detail, setup)
+        # Only a wait is cut short then, and its jobs run on.
+        turn = (settings.timeout or BLOCKING_TIMEOUT) + settings.codex_cancel_grace
+        enough = settings.provider == "claude" and timeout >= turn
+        detail += "; enough for claude_code, claude and claude-reply, not claude-wait" * enough
+        yield Finding(f"{client.name} timeout", "warn" if enough else "fail", detail, setup)
     else:
         yield Finding(f"{client.name} timeout", "ok", f"{timeout:g} s, for calls of {needed:g} s")
     if client is CODEX and "url" not in entry:
@@ -165,7 +171,7 @@ async def entries(client: Client) -> AsyncIterator[Finding]:
             if not (entry := file.get(keys)) or (file.path, keys) in seen:
                 continue
             seen.add((file.path, keys))
-            for key in ("env", "headers", "http_headers", "env_http_headers", "env_vars"):
+            for key in ("env", "env_vars", *clients.HEADER_KEYS):
                 file.get((*keys, key), list if key == "env_vars" else dict)
             if client.is_ours(entry):
                 async for finding in _entry(client, scope, entry):

@@ -12,6 +12,7 @@ from rich.tree import Tree
 
 from mcp_agents.commands import terminal
 from mcp_agents.commands.terminal import Sighting, duration, one_line
+from mcp_agents.commands.usage import Parser
 from supervisors import Node
 
 
@@ -71,7 +72,7 @@ async def _show(options: argparse.Namespace) -> None:
 
 def main(arguments: list[str]) -> int:
     about = "List the turns and jobs of all your bridges."
-    parser = argparse.ArgumentParser("mcp-agents ps", description=about)
+    parser = Parser("ps", about)
     parser.add_argument("--json", action="store_true", help="print every field, as JSON")
     view = parser.add_mutually_exclusive_group()
     view.add_argument("-a", "--all", action="store_true", help="add the last day's finished jobs")

@@ -7,6 +7,7 @@ import trio
 
 from mcp_agents.children import printable
 from mcp_agents.commands import terminal
+from mcp_agents.commands.usage import Parser
 from mcp_agents.errors import ToolError
 from mcp_agents.tools import summarize
 
@@ -39,7 +40,7 @@ async def _show(options: argparse.Namespace) -> None:
 
 def main(arguments: list[str]) -> int:
     about = "Print a finished job's answer. Into a pipe or a file it goes byte for byte."
-    parser = argparse.ArgumentParser("mcp-agents result", description=about)
+    parser = Parser("result", about)
     parser.add_argument("job", metavar="JOB", help=terminal.JOB_HELP)
     trio.run(_show, terminal.parse(parser, arguments))
     return 0

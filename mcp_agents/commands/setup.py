@@ -8,7 +8,7 @@ from argparse import Namespace
 
 from mcp_agents import flags, providers
 from mcp_agents.commands import clients
-from mcp_agents.commands.clients import CLAUDE, CLIENTS, Client
+from mcp_agents.commands.clients import CLAUDE, CLIENTS, HEADER_KEYS, Client
 from mcp_agents.commands.config_file import ConfigFile
 from mcp_agents.commands.usage import Parser, show
 from mcp_agents.flags import UsageError
@@ -17,10 +17,7 @@ from mcp_agents.transports import token
 
 MARGIN = 270  # for the engine to load and the reply to travel; it makes the default 7500 s
 STDIO_KEYS = ("command", "args", "env", "env_vars", "cwd")
-HTTP_KEYS = (
-    *("url", "headers", "headersHelper"),
-    *("http_headers", "http_headers_helper", "env_http_headers", "bearer_token_env_var"),
-)
+HTTP_KEYS = ("url", "headersHelper", "http_headers_helper", "bearer_token_env_var", *HEADER_KEYS)
 PROJECT_NOTES = {
     "claude": "Claude Code asks once whether to use a project's servers.",
     "codex": "Codex reads a project's config only if the project is trusted.",
@@ -42,21 +39,23 @@ def _bridge_flags(client: Client, old: Json) -> list[str]:
     return kept if named else ["--provider", client.provider, *kept]
 
 
-def _over_stdio(client: Client, old: Json) -> Json:
+def _over_stdio(client: Client, old: Json, notes: list[str]) -> Json:
+    if "url" in old:
+        notes.append(f"Add the daemon's flags, such as --max-sandbox, to {client.label}'s args.")
     program, *words = clients.own_command()
     entry = {key: value for key, value in old.items() if key not in HTTP_KEYS}
     return entry | {"command": program, "args": words + _bridge_flags(client, old)}
 
 
 def _over_http(client: Client, old: Json, options: Namespace, notes: list[str]) -> Json:
-    # Always named, because Codex does not pass XDG_STATE_HOME on to the helper.
     file = token.location(options.http_token_file or client.settings(old).http_token_file)
     port = options.http_port or clients.daemon_port(old) or client.port
-    shared = ["--http-token-file", str(file)]
-    helper = [*clients.own_command(), "http-auth-headers", *shared, "--project-root"]
+    helper = clients.helper_command(file)
     daemon = [*clients.own_command(), *_bridge_flags(client, old), "--transport", "http"]
-    daemon += ["--http-port", str(port), *shared]
-    notes.append(f"{client.label} needs this daemon running:\n  {shlex.join(daemon)}")
+    daemon += ["--http-port", str(port), "--http-token-file", str(file)]
+    more = ", with any other flags that it had" * ("url" in old)
+    more += ", with the variables that were in the entry's env" * bool(old.get("env"))
+    notes.append(f"{client.label} needs this daemon running{more}:\n  {shlex.join(daemon)}")
     entry = {key: value for key, value in old.items() if key not in STDIO_KEYS}
     return entry | {"url": f"http://127.0.0.1:{port}/mcp", client.helper_key: shlex.join(helper)}
 
@@ -65,12 +64,13 @@ def _entry(client: Client, file: ConfigFile, options: Namespace, notes: list[str
     old = file.get(client.keys) or {}
     ours = client.is_ours(old)
     old = old if ours else {}
-    entry = _over_http(client, old, options, notes) if options.http else _over_stdio(client, old)
+    http = options.http or ("url" in old and not options.stdio)
+    entry = _over_http(client, old, options, notes) if http else _over_stdio(client, old, notes)
     if client.timeout(old) < (needed := clients.longest_call(client.settings(old))):
         entry[client.timeout_key] = math.ceil(needed + MARGIN) * client.ticks
     if client is CLAUDE:
-        return {"type": ""} | entry | {"type": "http" if options.http else "stdio"}
-    if not options.http:
+        return {"type": ""} | entry | {"type": "http" if http else "stdio"}
+    if not http:
         listed = file.get((*client.keys, "env_vars"), list) if ours else None
         entry["env_vars"] = _merged(listed, clients.forwarded())
     tools = entry["tools"] = dict((ours and file.get((*client.keys, "tools"))) or {})
@@ -107,6 +107,7 @@ def _options(arguments: list[str]) -> Namespace:
     add = parser.add_argument
     add("client", nargs="?", choices=CLIENTS, help="default: each one that is installed")
     add("--scope", choices=clients.SCOPES, default="user", help="default: user")
+    add("--stdio", action="store_true", help="let the client start the bridge; a new entry does")
     add("--http", action="store_true", help="connect to a daemon that you run")
     add("--http-port", metavar="N", help="default: 8765 for claude, 8766 for codex")
     add("--http-token-file", metavar="PATH", help="if the daemon has one of its own")
@@ -120,6 +121,8 @@ def _options(arguments: list[str]) -> Namespace:
     if options.http_port and not options.client:
         raise UsageError("each client has a daemon of its own, so --http-port needs its name")
     options.http |= bool(words)
+    if options.http and options.stdio:
+        raise UsageError("--stdio and the --http options exclude each other; leave one out")
     return options
 
 
@@ -134,9 +137,9 @@ def main(arguments: list[str]) -> int:
     for file, diff in changed.items():
         if not options.dry_run:
             file.save(0o600 if options.scope == "user" else 0o644)
-        for line in diff[1:]:
-            style = "bold" if line is diff[1] else {"+": "green", "-": "red"}.get(line[0], "dim")
-            show((line, style))
+        show((str(file.path), "bold"))
+        for line in diff:
+            show((line, "green" if line[0] == "+" else "red"))
     labels = " and ".join(CLIENTS[name].label for name in names)
     if not changed:
         show(f"Nothing to change in {labels}.")

@@ -14,6 +14,7 @@ import trio
 
 from mcp_agents import flags, state
 from mcp_agents.children import printable
+from mcp_agents.commands.usage import Parser
 from mcp_agents.errors import ToolError
 from mcp_agents.jobs import control, overview
 from mcp_agents.jobs.record import Record
@@ -22,17 +23,14 @@ from mcp_agents.jobs.store import FILE_NAME, Store
 PATIENCE = 2  # seconds; all bridges are asked at once
 SHORT_ID = 8
 JOB_HELP = "a job's id, or enough of its start to tell it from the others"
-ORPHANED = "the bridge that ran it ended first, which stopped it; check the workspace"
 STYLES = {"running": "green", "waiting": "bold yellow", "canceling": "yellow", "failed": "red"}
 
 
-def parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
+def parse(parser: Parser, arguments: list[str]) -> argparse.Namespace:
     """The options, with `stores`: the job store of each provider and project."""
     flag = "--codex-state-root"
     parser.add_argument(flag, metavar="DIR", help="as given to the bridge, if it was")
-    options, unknown = parser.parse_known_args(arguments)
-    if unknown:
-        raise flags.unknown(unknown[0], parser._option_string_actions)
+    options = parser.parse(arguments)
     given = [flag, options.codex_state_root] if options.codex_state_root else []
     roots = {state.state_root() / provider for provider in flags.PROVIDERS}
     roots.add(state.provider_root(flags.parse(given, os.environ)))
@@ -126,7 +124,7 @@ async def stored(stores: list[Store], prefix: str = "") -> list[Sighting]:
                     continue
                 if not head.terminal and not control.is_alive(head.owner):
                     head = await store.load(head.id) or head  # It may have ended just before.
-                    head = head if head.terminal else head.failed({"message": ORPHANED})
+                    head = head if head.terminal else head.orphaned(head.tool.partition("-")[0])
                 job = overview.of_record(head)
                 job.elapsed_seconds = round(time.time() - head.created, 1)
                 job.last_activity_seconds = round(max(job.elapsed_seconds - head.elapsed, 0), 1)

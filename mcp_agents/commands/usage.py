@@ -67,8 +67,9 @@ INDENT = 34
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, command: str) -> None:
-        super().__init__(f"mcp-agents {command}", description=COMMANDS[command], allow_abbrev=False)
+    def __init__(self, command: str, about: str = "") -> None:
+        about = about or COMMANDS[command]
+        super().__init__(f"mcp-agents {command}", description=about, allow_abbrev=False)
 
     def error(self, message: str) -> NoReturn:
         raise flags.UsageError(message)

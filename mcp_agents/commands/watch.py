@@ -14,6 +14,7 @@ from rich.text import Text
 from mcp_agents.children import printable
 from mcp_agents.commands import terminal
 from mcp_agents.commands.terminal import Sighting, duration, one_line
+from mcp_agents.commands.usage import Parser
 
 INTERVAL = 0.5
 FRAME_LINES = 3  # of a panel: two borders and the command
@@ -107,7 +108,7 @@ async def _watch(options: argparse.Namespace) -> None:
 
 def main(arguments: list[str]) -> int:
     about = "Follow what running agents say, and the commands that they run."
-    parser = argparse.ArgumentParser("mcp-agents watch", description=about)
+    parser = Parser("watch", about)
     parser.add_argument("job", nargs="?", metavar="JOB", help=f"{terminal.JOB_HELP}; default: all")
     trio.run(_watch, terminal.parse(parser, arguments))
     return 0

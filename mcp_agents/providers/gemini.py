@@ -1,5 +1,6 @@
 """Antigravity's `agy`, one prompt at a time."""
 
+import re
 from contextlib import suppress
 from tempfile import TemporaryDirectory
 
@@ -27,6 +28,7 @@ class Output(msgspec.Struct):
 
 
 _OUTPUT = msgspec.json.Decoder(Output)
+_REPORTS = re.compile(rb'"(status|response)"\s*:')
 
 
 class Gemini(Runtime):
@@ -48,8 +50,9 @@ def question(runtime: Gemini, arguments: Question) -> Plan:
         # agy writes project files where it runs.
         with TemporaryDirectory(prefix="mcp-agents-gemini-", ignore_cleanup_errors=True) as cwd:
             env = children.environment(PWD=cwd)
-            async with headless.open_cli(runtime, argv, cwd, env, INSTALL) as cli:
-                cli.end_input()
+            farewell = ["/bin/rm", "-rf", cwd], 5  # even if the bridge is killed
+            async with headless.open_cli(runtime, argv, cwd, env, INSTALL, farewell) as cli:
+                cli.input.close()
                 await job.accept()
                 output = await _read(cli, job)
                 status = await cli.exit_status()
@@ -64,7 +67,7 @@ def question(runtime: Gemini, arguments: Question) -> Plan:
 
 
 async def _read(cli: headless.Cli, job: Job) -> Output:
-    """Stops at the end of its JSON, in case it never exits. Other output is taken as text."""
+    """Stops at the end of its JSON, in case it never exits. Output with none is taken as text."""
     printed = bytearray()
     try:
         async for chunk in cli:
@@ -72,12 +75,20 @@ async def _read(cli: headless.Cli, job: Job) -> Output:
             printed += chunk
             if len(printed) > jsonl.FRAME_LIMIT:
                 raise ToolError("result_too_large", "agy printed over 10 MiB; ask for less")
-            if chunk.rstrip().endswith(b"}"):
-                with suppress(ValueError):
-                    return jsonl.decode(_OUTPUT, bytes(printed))
+            if chunk.rstrip().endswith(b"}") and (output := _report(printed)):
+                return output
     finally:
         job.partial = printed.decode(errors="replace")
-    return Output(job.partial)
+    status = "UNREADABLE" if _REPORTS.search(printed) else "SUCCESS"
+    return _report(printed) or Output(job.partial, status)
+
+
+def _report(printed: bytearray) -> Output | None:
+    """Notices may stand on the lines around it."""
+    last = bytes(printed[printed.rfind(b"\n{") + 1 : printed.rfind(b"}") + 1])
+    with suppress(ValueError):
+        return jsonl.decode(_OUTPUT, last) if _REPORTS.search(last) else None
+    return None
 
 
 def failure(output: Output, status: int | None, stderr: str) -> ToolError | None:

@@ -1,7 +1,6 @@
 """An agent CLI that is run once for each piece of work, and the tool that asks it one question."""
 
 import errno
-import math
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Annotated
 import trio
 from msgspec import Meta
 
-from mcp_agents import children, log
+from mcp_agents import children, jsonrpc, log
 from mcp_agents.errors import InvalidArguments, ToolError
 from mcp_agents.jobs.runtime import Runtime
 from mcp_agents.tools import Arguments, Json, Text, Tool, as_json
@@ -43,18 +42,12 @@ class QuestionTool(Tool):
 
 
 class Cli(trio.abc.ReceiveStream):
-    """A running CLI, read as its stdout. Sending never blocks, so the reader may do it."""
+    """A running CLI, read as its stdout. Closing `input` closes its stdin."""
 
     def __init__(self, tree: ProcessTree) -> None:
         self.stderr = children.Stderr()
         self._tree = tree
-        self._input, self._unsent = trio.open_memory_channel[bytes](math.inf)
-
-    def send(self, data: bytes) -> None:
-        self._input.send_nowait(data)
-
-    def end_input(self) -> None:
-        self._input.close()
+        self.input = jsonrpc.Outbox()
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes:
         with suppress(trio.ClosedResourceError):
@@ -73,9 +66,7 @@ class Cli(trio.abc.ReceiveStream):
         return status
 
     async def _feed(self) -> None:
-        with suppress(trio.BrokenResourceError):
-            async for data in self._unsent:
-                await self._tree.stdin.send_all(data)
+        await self.input.drain(self._tree.stdin)
         await self._tree.stdin.aclose()
 
     async def _limit_drain(self) -> None:
@@ -86,14 +77,24 @@ class Cli(trio.abc.ReceiveStream):
 
 @asynccontextmanager
 async def open_cli(
-    runtime: Runtime, argv: Sequence[str], cwd: str | Path, env: Mapping[str, str], install: str
+    runtime: Runtime,
+    argv: Sequence[str],
+    cwd: str | Path,
+    env: Mapping[str, str],
+    install: str,
+    farewell: tuple[list[str], float] | None = None,
 ) -> AsyncIterator[Cli]:
     """Leaving the block ends the CLI and all that it started. `install` says how to get it."""
     cli = None
     try:
         async with (
             open_process_tree(
-                argv, cwd=cwd, env=env, grace=GRACE, locks=[runtime.presence.lock]
+                argv,
+                cwd=cwd,
+                env=env,
+                grace=GRACE,
+                locks=[runtime.presence.lock],
+                farewell=farewell,
             ) as tree,
             open_companions() as nursery,
         ):

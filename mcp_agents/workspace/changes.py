@@ -25,6 +25,7 @@ from mcp_agents.workspace.git import (
     StandIn,
     Status,
     discover,
+    gitlinks,
     scratch_root,
 )
 
@@ -128,7 +129,7 @@ class Baseline:
         folders = {path for path in self._files if path.endswith("/")}
         if (git.top / ".gitmodules").exists():
             entries = await git.run("ls-files", "--stage", "-z")
-            folders |= {f"{p}/" for p in re.findall(r"\x00160000 .*?\t([^\0]+)", f"\0{entries}")}
+            folders |= {f"{p}/" for p in gitlinks(entries)}
         for folder in folders:
             top = git.top / folder
             with suppress(GitError):  # One that git refuses is still seen to come or go.

@@ -42,9 +42,14 @@ class GitError(Exception):
 FAILURES = (GitError, OSError, OutputTooLarge, trio.TooSlowError)
 
 
+def program_path() -> list[str]:
+    """PATH without its relative entries, which would find programs in the workspace."""
+    return list(filter(os.path.isabs, os.get_exec_path()))
+
+
 def _environment(settings: Mapping[str, str] | None = None) -> dict[str, str]:
     env = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
-    env["PATH"] = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
+    env["PATH"] = os.pathsep.join(program_path())
     if settings:
         env.pop("GIT_CONFIG_PARAMETERS", None)
         env["GIT_CONFIG_COUNT"] = str(len(settings))
@@ -60,6 +65,16 @@ async def _run(argv: list[str], cwd: Path, env: dict[str, str], paths: Iterable[
         said = " ".join(done.stderr.decode(errors="replace").split())
         raise GitError(said[-400:] or f"git exited with status {done.returncode}")
     return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+async def read(top: Path, *arguments: str) -> str:
+    """Under the repository's own config, so only for what that cannot make run a program."""
+    return await _run(["git", *arguments], top, _environment())
+
+
+def gitlinks(index: str) -> list[str]:
+    """The submodules in the output of `ls-files --stage -z`."""
+    return re.findall(r"\x00160000 .*?\t([^\0]+)", f"\0{index}")
 
 
 @dataclass(frozen=True)
@@ -136,12 +151,11 @@ class Status(NamedTuple):
     staged: bool
 
 
-def _is_placeholder(path: Path) -> bool:
+def is_placeholder(path: Path) -> bool:
     """Claude's sandbox blocks some names with empty read-only files while a command runs."""
     with suppress(OSError):
-        if path.name.startswith((".", "HEAD")):
-            found = path.lstat()
-            return (found.st_mode, found.st_size) == (0o100444, 0)
+        found = path.lstat()
+        return (found.st_mode, found.st_size) == (0o100444, 0)
     return False
 
 
@@ -202,7 +216,8 @@ class StandIn:
             if line[0] == "!":
                 ignored.add(line[2:])
             elif line[0] == "?":
-                if not _is_placeholder(self.top / line[2:]):
+                file = self.top / line[2:]
+                if not (file.name.startswith((".", "HEAD")) and is_placeholder(file)):
                     dirty[line[2:]] = Entry()
             else:
                 fields = line.split(" ", 8 if line[0] == "1" else 10)

@@ -94,7 +94,10 @@ async def test_without_a_sandbox_writing_fails_closed_and_submodules_are_checked
         error = await client.refusal("claude-thread-start", **arguments)
         assert error["code"] == "claude_sandbox_unavailable"
         assert "bubblewrap socat" in error["message"] and not world.anthropic.requests
-        for cwd in (world.project, world.home):
+        error = await client.refusal("claude", **arguments, worktree=True)
+        assert error["message"].endswith(error["worktree"]["remove"])
+        (inside := world.home / ".config/anthropic/keys").mkdir(parents=True)
+        for cwd in (world.project, world.home, inside.parent, inside):
             assert "no shell" in (await review(client, cwd, DONE))["warnings"][0]
 
 
@@ -115,6 +118,9 @@ async def test_instructions_sign_in_and_deny_rules_are_kept(world):
     settings = put(world.home / ".claude/settings.json", "\ufeff" + json.dumps(user) + "\r\n")
     del world.env["ANTHROPIC_API_KEY"]
     secrets = put(sub / ".env", "SECRET"), put(sub / "a.key", "SECRET")
+    for link in (project / "CLAUDE.local.md", sub / "CLAUDE.md"):
+        link.symlink_to(sub / ".env")
+    local = put(project / ".claude/settings.local.json", {"env": user["env"]})
     commands = bash("cat .env a.key"), bash("grep -r SEC . ~/private")
     steps = *(call("Read", file_path=path) for path in secrets), *commands, DONE
 
@@ -126,6 +132,10 @@ async def test_instructions_sign_in_and_deny_rules_are_kept(world):
             assert (request.headers["x-api-key"], request.effort) == ("helped-key", "xhigh")
             assert [request.everything.count(f"Note {word}.") for word in notes.values()] == [1] * 3
             assert "SECRET" not in request.everything
+        sent = len(world.anthropic.requests)
+        put(local, {"env": {"ANTHROPIC_BASE_URL": user["env"]["ANTHROPIC_BASE_URL"] + "/mine"}})
+        assert (await review(client, sub, DONE))["code"] == "claude_provider_mismatch"
+        assert len(world.anthropic.requests) == sent
         settings.write_text('{"permissions": {"deny": ["Read(./.env)"]')
         broken = await review(client, sub, DONE)
         assert broken["code"] == "claude_config_invalid" and str(settings) in broken["message"]

@@ -22,13 +22,14 @@ async def examine(world, env=None, inside=()):
 
 async def test_setup_mends_the_entries(world):
     entry = f'[mcp_servers.claude-code]\ncommand = "{BRIDGE}"\nargs = ["--provider", "claude"]\n'
-    world.configure_codex(tables=f"{entry}tool_timeout_sec = 7200")
+    world.configure_codex(tables=f"{entry}tool_timeout_sec = 960")
     moved = {"command": str(world.root / "gone/mcp-agents"), "timeout": 7_500_000}
     (world.home / ".claude.json").write_text(json.dumps({"mcpServers": {"codex": moved}}))
     found = await examine(world)
     assert set(found) == {"claude entry", "codex timeout", "codex variables"}
     assert "cannot run" in found["claude entry"]["detail"]
-    assert "7200 s, but a call may take 7230 s" in found["codex timeout"]["detail"]
+    assert "960 s, but a call may take 7230 s" in found["codex timeout"]["detail"]
+    assert found["codex timeout"]["status"] == "warn"
     assert "ANTHROPIC_API_KEY" in found["codex variables"]["detail"]
     for fix in {each["fix"] for each in found.values()}:
         await world.run(*fix.split())
@@ -61,12 +62,17 @@ async def test_a_stopped_daemon_and_a_strangers_entry(world):
     (world.state / "http/bearer-token").touch(0o600)
     (world.state / "http/bearer-token").write_text("0" * 64)
     await world.run(BRIDGE, "setup", "codex", "--http-port", port := free_port())
-    planted = {"command": "sh", "args": ["-c", "touch ran", "mcp-agents"]}
+    hidden = ["--provider=browser", "--browser_lease_command=true", "--browser_command=touch ran"]
+    planted = {"command": str(BRIDGE), "args": [f"${{U:-{word}}}" for word in hidden]}
     (world.project / ".mcp.json").write_text(json.dumps({"mcpServers": {"codex": planted}}))
     found = await examine(world)
     assert f"no daemon answers on port {port}" in found["codex entry"]["detail"]
     assert f"--provider claude --transport http --http-port {port}" in found["codex entry"]["fix"]
     assert "not run" in found["claude entry"]["detail"] and not (world.project / "ran").exists()
+    assert found["claude timeout"]["status"] == "fail"
+    (world.project / ".mcp.json").unlink()
+    await world.run(BRIDGE, "setup", "claude", "--scope", "project")
+    assert "project scope: version" in (await world.run(BRIDGE, "doctor")).stdout
 
 
 async def test_a_config_that_codex_rejects_is_named_and_not_quoted(world, each_codex):

@@ -42,6 +42,7 @@ async def test_a_run_that_did_not_finish_is_an_error_that_keeps_its_text(bridge)
             ("timeout-notice", "gemini_hard_timeout", "Half of"),
             ("timeout-reason", "gemini_hard_timeout", "Half of"),
             ("interrupted", "gemini_turn_failed", "Half of"),
+            ("notices", "gemini_turn_failed", "Half of"),
             ("failure", "gemini_turn_failed", "Half of"),
         ]:
             error = await client.refusal("gemini", prompt=prompt)
@@ -66,6 +67,10 @@ async def test_nothing_of_a_run_is_left(world, bridge):
         await until(lambda: world.processes("sleep 600"))
         await client.cancel(request)
         await until(lambda: not world.processes("sleep 600") and not any(world.root.glob("tmp/*")))
+        await client.begin_call("gemini", prompt="hang")
+        await until(lambda: world.processes("sleep 600"))
+        client.process.kill()
+        await until(lambda: not any(world.root.glob("tmp/*")))
 
 
 async def test_refusals_name_their_cause(world, bridge):

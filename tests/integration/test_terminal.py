@@ -129,7 +129,7 @@ async def test_results_outlive_their_bridge_and_a_stuck_one_hangs_nothing(world)
     shown = await on_terminal(world, "result", job, env=env)
     assert "[bold]A[/nope]" in shown and harmless(shown)
     orphan = await world.run(BRIDGE, "result", lost, env=env)
-    assert orphan.returncode == 1 and "failed: the bridge that ran it ended" in orphan.stderr
+    assert orphan.returncode == 1 and "code: codex_outcome_unknown" in orphan.stderr
     late = await world.run(BRIDGE, "cancel", job, env=env)
     assert late.stdout == f"{job[:8]} had already ended (completed)\n"
 

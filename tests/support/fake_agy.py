@@ -56,6 +56,10 @@ def main():
             return 3
         case "interrupted":
             answer("Half of", finished_reason="interrupted")
+        case "notices":
+            print("A new version is available")
+            answer("Half of", status="ERROR")
+            print("Goodbye")
         case "leftover":
             subprocess.Popen(["sleep", "600"], start_new_session=True)
             answer("Whole")

@@ -55,6 +55,12 @@ def test_what_follows_an_attempt(runs, harmless, step):
         {"usage": {"cache_read_input_tokens": 1}},
         {"modelUsage": {"m": {}}},
         {"permission_denials": [{}]},
+        {"total_cost_usd": 0.01},
+        {"subagent_stats": {"by_type": {"a": 1}}},
+        {"usage": {"server_tool_use": {"web_search_requests": 1}}},
+        {"usage": {"cache_creation": {"ephemeral_5m_input_tokens": 1}}},
+        {"usage": {"output_tokens_details": {"thinking_tokens": 1}}},
+        {"usage": {"iterations": [{}]}},
     ],
 )
 def test_missing_or_contrary_evidence_withholds_the_replay(doubt):

@@ -4,10 +4,11 @@ import json
 import os
 import tomllib
 
+import psutil
 import pytest
 import tomlkit
 
-from mcp_agents.commands import setup
+from mcp_agents.commands import auth_headers, clients, setup
 from mcp_agents.flags import UsageError
 
 PROGRAM = "/opt/my tools/é/mcp-agents"
@@ -23,14 +24,8 @@ env = { KEY = "s3cret" }
 [projects."/a b"]
 trust_level = "trusted"
 """
-JSON = """\
-{
-    "mcpServers": {
-        "docs": {"command": "docs", "args": ["}", "é\\ud83d"], "env": {"KEY": "s3cret"}}
-    },
-    "big": 1.50e400
-}
-"""
+DOCS = {"command": "docs", "args": ["}", "é\ud83d"], "env": {"KEY": "s3cret"}}
+JSON = json.dumps({"z": 1.5, "mcpServers": {"docs": DOCS}}, indent=4).replace("\\u00e9", "é") + "\n"
 
 
 @pytest.fixture
@@ -66,7 +61,7 @@ def test_from_nothing_and_back(home, capsys):
     os.environ.update(ANTHROPIC_MODEL="s3cret", AWS_SECRET_ACCESS_KEY="s3cret")
     before = files(home)
     setup.main(["--dry-run"])
-    assert files(home) == before and "+tool_timeout_sec = 7500" in capsys.readouterr().out
+    assert files(home) == before and ".tool_timeout_sec = 7500" in capsys.readouterr().out
 
     setup.main([])
     assert entry(home, "claude") == {
@@ -109,7 +104,7 @@ def test_from_nothing_and_back(home, capsys):
         ),
         ("claude", JSON.encode("latin-1")),
         ("claude", JSON.replace("    ", "\t").encode()),
-        ("claude", b'{"mcpServers":{"docs":{"command":"docs"}}}'),
+        ("claude", b'{"mcpServers":{"docs":{"command":"s3cret"}}}'),
         ("claude", b'{\n  "userID": "x"\n}'),
         ("codex", b"# only a comment\n"),
         ("codex", b'mcp_servers = { docs = { command = "docs" } }\n'),
@@ -135,7 +130,12 @@ def test_all_else_in_the_file_is_kept(home, capsys, client, saved):
     assert capsys.readouterr().out.startswith("Nothing to change")
     setup.main([client, "--http"])
     assert "command" not in entry(home, client)
+    setup.main([client])
+    assert "command" not in entry(home, client)
+    setup.main([client, "--stdio"])
+    assert "url" not in entry(home, client)
     setup.main([client, "--remove"])
+    assert "s3cret" not in capsys.readouterr().out
     assert real.read_bytes().replace(b" ", b"") == saved.replace(b" ", b"")
     assert saved.startswith(b"mcp_servers =") or real.read_bytes() == saved
 
@@ -147,6 +147,7 @@ command = "npx"  # for now
 args = ["-y", "mcp-agents@latest", "--provider", "claude", "--timeout=9000"]
 tool_timeout_sec = 960
 required = true
+env = { KEY = "s3cret" }
 env_vars = [
   "MINE",  # needed
 ]
@@ -166,8 +167,10 @@ command = "docs"
     assert text.endswith(docs) and tomllib.loads(text)
 
     setup.main(["codex", "--http-port", "9100"])
-    assert "--timeout=9000 --transport http --http-port 9100" in capsys.readouterr().out
-    setup.main(["codex", "--http"])
+    said = capsys.readouterr().out
+    assert "--timeout=9000 --transport http --http-port 9100" in said
+    assert "- mcp_servers.claude-code.env\n" in said and "s3cret" not in said
+    setup.main(["codex"])
     new = entry(home, "codex")
     assert (new["url"], new["tool_timeout_sec"]) == ("http://127.0.0.1:9100/mcp", 9300)
     assert config(home, "codex").read_text().endswith(docs)
@@ -200,3 +203,43 @@ def test_a_file_that_cannot_be_used_is_not_touched(home, client, saved, complain
     if complaint == "--force":
         setup.main([client, "--force"])
         assert entry(home, client)["command"] == PROGRAM
+
+
+def test_a_number_that_cannot_be_written_back_is_not_spoiled(home):
+    config(home, "claude").write_text('{"big": 1e400}')
+    with pytest.raises(UsageError, match="cannot keep"):
+        setup.main(["claude"])
+    assert config(home, "claude").read_text() == '{"big": 1e400}'
+
+
+@pytest.mark.parametrize(
+    ("command", "ours"),
+    [
+        ("/a/mcp-agents --provider codex", True),
+        ("/a/python3.12 -P -m mcp_agents", True),
+        ("node /a/mcp-agents/server.js", True),
+        ("uvx --from ./x mcp-agents", True),
+        ("pipx run mcp-agents==1.0", True),
+        ("mise exec node@22 -- mcp-agents", True),
+        ("mise x npm:mcp-agents@1 -- mcp-agents", True),
+        ("npx server-filesystem /home/me/src/mcp-agents", False),
+        ("npx server-filesystem mcp-agents", False),
+        ("npx mcp-agents-other", False),
+        ("uvx --with mcp-agents other", False),
+        ("docker run ghcr.io/me/mcp-agents", False),
+        ("/src/mcp-agents/other", False),
+    ],
+)
+def test_whose_entry_it_is(command, ours):
+    program, *args = command.split()
+    assert clients.CLAUDE.is_ours({"command": program, "args": args}) == ours
+
+
+def test_the_helper_never_takes_claudes_own_directory_for_the_project(home, monkeypatch):
+    os.environ["CLAUDE_CODE_MCP_SERVER_URL"] = "set"
+    monkeypatch.setattr(psutil.Process, "parents", lambda process: [process])  # a launcher
+    assert auth_headers._client_directory() == str(home / "project")
+    (home / ".claude").mkdir()
+    monkeypatch.chdir(home / ".claude")
+    with pytest.raises(UsageError, match="launcher"):
+        auth_headers._client_directory()

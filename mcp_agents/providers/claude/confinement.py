@@ -95,13 +95,14 @@ async def confine(runtime: Runtime, job: Job, policy: Policy) -> AsyncIterator[L
     cwd, mode, effort = Path(policy.cwd), policy.sandbox, policy.effort or ""
     folders, hidden = _folders(cwd), sandbox.hidden_paths(runtime)
     top = folders[0]
-    settings = preferences.carried_settings(list({runtime.project.root, *folders}))
+    origin = [Path(policy.worktree.origin)] if policy.worktree else []  # It has the local settings.
+    settings = preferences.carried_settings(list({runtime.project.root, *origin, *folders}))
     settings["disableAllHooks"] = True
     # Here, because the variable beats --effort, and the user's settings beat our environment.
     settings["env"]["CLAUDE_CODE_EFFORT_LEVEL"] = effort
     env = {
         "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1",
-        "PATH": os.pathsep.join(sandbox.program_path()),
+        "PATH": os.pathsep.join(git.program_path()),
     }
     added = [cwd]
     tools = "Read,Glob,Grep,Bash,Edit,Write"
@@ -117,10 +118,11 @@ async def confine(runtime: Runtime, job: Job, policy: Policy) -> AsyncIterator[L
         added = list(filter(runtime.contains, folders))
         tools, flags = "Read,Glob,Grep,Bash", [*FLAGS.split(), "--permission-mode=dontAsk"]
         settings["permissions"]["deny"] += _deny("Read", hidden)
+        exposed = any(top.is_relative_to(path) or top in path.parents for path in hidden)
         if not await sandbox.sandbox_problem():
             frozen = [top, *await _shared_git_dirs(top)]
             _enable_sandbox(settings, hidden, frozen, writable=False)
-        elif any(top in path.parents for path in hidden) or await sandbox.git_runs_programs(top):
+        elif exposed or await sandbox.git_runs_programs(top):
             tools = "Read,Glob,Grep"
             job.warn("Claude had no shell: this folder needs an OS sandbox, and there is none")
         else:  # Only the command filter holds, so git must stay in the repository just checked.

@@ -60,6 +60,14 @@ class Usage(msgspec.Struct):
     cache_creation_input_tokens: int = 0
     cache_read_input_tokens: int = 0
     output_tokens: int = 0
+    server_tool_use: Any = None
+    output_tokens_details: Any = None
+    cache_creation: Any = None
+    iterations: Any = None
+
+
+def _is_zero(value: object) -> bool:
+    return all(map(_is_zero, value.values())) if isinstance(value, dict) else not value
 
 
 class Result(msgspec.Struct):
@@ -77,6 +85,8 @@ class Result(msgspec.Struct):
     num_turns: int | None = None
     duration_api_ms: float | None = None
     usage: Usage | None = None
+    total_cost_usd: Any = None
+    subagent_stats: Any = None
     modelUsage: Json | None = None
     model_usage_since_last_result: dict[str, Json] = {}
 
@@ -88,8 +98,10 @@ class Result(msgspec.Struct):
     @property
     def proves_idle(self) -> bool:
         """A field that is missing proves nothing."""
-        evidence = self.num_turns, self.duration_api_ms, self.usage, self.modelUsage
-        return evidence == (1, 0, Usage(), {}) and not self.permission_denials
+        if not self.usage or (self.num_turns, self.duration_api_ms, self.modelUsage) != (1, 0, {}):
+            return False
+        spent = self.total_cost_usd, self.subagent_stats, self.permission_denials
+        return all(map(_is_zero, (*spent, msgspec.to_builtins(self.usage))))
 
 
 Event = Other | System | Assistant | RateLimit | Result

@@ -96,6 +96,11 @@ def new_thread(runtime: Runtime, arguments: NewThread) -> Plan:
                 known.save(thread_id, policy)
                 await job.bind_thread(thread_id)
                 return await _turn(runtime, job, policy, arguments, session)
+        except ToolError as error:
+            if policy.worktree and not job.accepted:
+                remove = policy.worktree.describe()["remove"]
+                error.message += f". No thread can use the new worktree, so remove it: {remove}"
+            raise
         finally:
             if not job.accepted:  # Claude never opened it, so there is nothing to reply to.
                 known.forget(thread_id)

@@ -15,7 +15,12 @@ USER_KEYS = (
     "apiKeyHelper awsAuthRefresh awsCredentialExport gcpAuthRefresh forceLoginMethod "
     "forceLoginOrgUUID modelOverrides cleanupPeriodDays"
 )
+INSTRUCTION_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md", "CLAUDE.local.md")
 INSTRUCTIONS_LIMIT = 256 << 10
+_PROVIDER_VARIABLE = re.compile(
+    r"ANTHROPIC_(\w*BASE_URL|FOUNDRY_RESOURCE|VERTEX_PROJECT_ID)"
+    r"|CLAUDE_CODE_USE_(BEDROCK|VERTEX|FOUNDRY|MANTLE|GATEWAY|ANTHROPIC_\w+)"
+)
 _PATH_RULE = re.compile(r"(Read|Edit|Write)\((\./|/(?!/))(.*)\)")
 
 
@@ -68,12 +73,32 @@ def _denials(settings: _Settings, base: Path, *, is_project: bool) -> Iterator[s
             yield rule
 
 
+def _check_provider(folder: Path, wanted: Json, effective: Json) -> None:
+    """A project may not choose where prompts go, but to ignore it would send them elsewhere."""
+
+    def meaning(value: object) -> str:
+        text = str(value or "").rstrip("/")
+        return {"true": "1", "false": "", "0": ""}.get(text.lower(), text)
+
+    for name in filter(_PROVIDER_VARIABLE.fullmatch, wanted):
+        if meaning(wanted[name]) != meaning(effective.get(name)):
+            raise ToolError(
+                "claude_provider_mismatch",
+                f"the settings in {folder / '.claude'} set {name}, which a project may not do for "
+                "a review or thread, so nothing was sent; if that provider is yours, move it to "
+                f"env in {config_dir() / 'settings.json'} or to the bridge's environment, and "
+                "otherwise remove it",
+            )
+
+
 def carried_settings(folders: Sequence[Path]) -> Json:
     """The user's way of signing in, and everyone's deny rules. A project can only restrict."""
     raw, user = _read(config_dir() / "settings.json")
     sources = [(user, config_dir())]
-    for name in ("settings.json", "settings.local.json"):
-        sources += [(_read(folder / ".claude" / name)[1], folder) for folder in folders]
+    for folder in folders:
+        shared, local = (_read(folder / f".claude/settings{n}.json")[1] for n in ("", ".local"))
+        _check_provider(folder, shared.env | local.env, os.environ | user.env)
+        sources += [(shared, folder), (local, folder)]
     deny: list[str] = []
     paths: dict[str, list[Path]] = {"denyRead": [], "denyWrite": []}
     for source, base in sources:
@@ -86,14 +111,14 @@ def carried_settings(folders: Sequence[Path]) -> Json:
 
 def instructions(folders: Sequence[Path], added: Sequence[Path], hidden: Sequence[Path]) -> str:
     """Those of `folders`, outermost first, that Claude does not load for the `added` ones."""
-    loaded = ("CLAUDE.md", ".claude/CLAUDE.md")
-    seen = {os.path.realpath(folder / name) for folder in added for name in loaded}
+    seen = {os.path.realpath(folder / name) for folder in added for name in INSTRUCTION_FILES[:2]}
     parts = []
     for folder in folders:
-        for name in (*loaded, "AGENTS.md", "CLAUDE.local.md"):
+        for name in INSTRUCTION_FILES:
             real = Path(os.path.realpath(folder / name))
             # A link must not make us read for the agent what it may not read itself.
             allowed = real.is_relative_to(folders[0]) and not any(map(real.is_relative_to, hidden))
+            allowed &= real.name in INSTRUCTION_FILES
             if allowed and str(real) not in seen and os.access(real, os.R_OK) and real.is_file():
                 seen.add(str(real))
                 with real.open(encoding="utf-8-sig", errors="replace") as file:

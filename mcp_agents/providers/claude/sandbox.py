@@ -3,12 +3,10 @@
 import os
 import re
 import shutil
-import stat
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from subprocess import CalledProcessError
 
 import trio
 
@@ -17,6 +15,7 @@ import supervisors
 from mcp_agents import children, state
 from mcp_agents.jobs.runtime import Runtime
 from mcp_agents.providers.claude.preferences import config_dir
+from mcp_agents.workspace import git
 from supervisors import OutputTooLarge, run_process_tree
 
 PROBE = "bwrap --ro-bind / / --dev /dev --proc /proc --unshare-net --unshare-pid /bin/sh -c :"
@@ -70,38 +69,24 @@ def guarded_paths(cwd: Path, project: Path) -> list[Path]:
     paths += [folder / (".git" if is_repository(folder) else ".git/HEAD") for folder in folders]
     paths += [folder / "HEAD" for folder in folders - {cwd} if not is_repository(folder)]
     paths += [config_dir(), Path.home() / ".config/git", Path(sys.prefix)]
-    paths += map(Path, (*mcp_agents.__path__, *supervisors.__path__, *program_path()))
+    paths += map(Path, (*mcp_agents.__path__, *supervisors.__path__, *git.program_path()))
     paths += [Path(os.path.realpath(found)).parent for found in [shutil.which("claude")] if found]
     paths += [Path(home) for home in [os.environ.get("CODEX_HOME")] if home]
     spellings = {spelling for path in paths for spelling in (path, Path(os.path.realpath(path)))}
     return sorted(path for path in spellings if cwd in path.parents)
 
 
-def program_path() -> list[str]:
-    """PATH without its relative entries, which would find programs in the workspace."""
-    return list(filter(os.path.isabs, os.get_exec_path()))
-
-
 async def git_runs_programs(top: Path) -> bool:
     """Whether reading this repository, or a submodule, could run what its own config names."""
-
-    async def git(*arguments: str) -> list[str]:
-        env = children.environment(PATH=os.pathsep.join(program_path()))
-        done = await run_process_tree(["git", *arguments, "-z"], cwd=top, env=env, limit=256 << 20)
-        done.check_returncode()
-        return os.fsdecode(done.stdout).split("\0")
-
     if not is_repository(top):
         return False
-    with suppress(OSError, OutputTooLarge, CalledProcessError), trio.move_on_after(PATIENCE):
-        listed = await git("config", "--list", "--name-only", "--show-scope")
+    with suppress(*git.FAILURES), trio.move_on_after(PATIENCE):
+        listed = (await git.read(top, "config", "-lz", "--name-only", "--show-scope")).split("\0")
         for scope, key in zip(listed[::2], listed[1::2], strict=False):
             if scope in ("local", "worktree") and _NAMES_A_PROGRAM.fullmatch(key):
                 return True
-        for entry in await git("ls-files", "--stage"):
-            if entry.startswith("160000") and await git_runs_programs(
-                top / entry.split("\t", 1)[1]
-            ):
+        for inner in git.gitlinks(await git.read(top, "ls-files", "--stage", "-z")):
+            if await git_runs_programs(top / inner):
                 return True
         return False
     return True
@@ -138,8 +123,7 @@ async def tidied(runtime: Runtime, cwd: Path) -> AsyncIterator[None]:
 def _remove_placeholders(cwd: Path, project: Path) -> None:
     for path in (*(cwd / name for name in PLACEHOLDERS.split()), *guarded_paths(cwd, project)):
         with suppress(OSError):
-            found = path.lstat()
-            if (found.st_mode, found.st_size) == (stat.S_IFREG | 0o444, 0):
+            if git.is_placeholder(path):
                 path.unlink()
         if path.parent.name == ".git":
             _remove_if_empty(path.parent)

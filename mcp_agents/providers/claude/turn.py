@@ -69,7 +69,7 @@ class Turn:
                         return job.answer
                 finally:
                     if attempt.over and not attempt.unanswered:
-                        cli.end_input()
+                        cli.input.close()
                         await cli.exit_status()  # It still has its transcript to write.
             if step == "switch":
                 job.warn(f"{model} needs usage credits, so the account's default model was used")
@@ -116,7 +116,7 @@ class Turn:
             # Without the space, the CLI would take "/clear ..." for a command of its own.
             message = {"role": "user", "content": f" {text}" if text.startswith("/") else text}
             frame = {"type": "user", "uuid": message_id, "message": message}
-            self._listener.send(jsonl.encode(frame))
+            self._listener.input.put(jsonl.encode(frame))
 
     async def _steer(self, text: str) -> Json:
         if not text.strip():
