@@ -45,7 +45,7 @@ async def warm(world):
             kind: await stack.enter_async_context(open_direct(world, kind)) for kind in DIRECT
         }
         got = await race(
-            41, [through_bridge, *(partial(direct, *each) for each in drivers.items())]
+            21, [through_bridge, *(partial(direct, *each) for each in drivers.items())]
         )
     for turn in ("new thread", "reply"):
         for kind, label in DIRECT.items():
@@ -193,7 +193,7 @@ async def changes(world):
             world.git("status")
 
     async with servers.launch(world, "codex") as bridge:
-        got = await race(11, [partial(turn, repository), partial(turn, folder), status])
+        got = await race(7, [partial(turn, repository), partial(turn, folder), status])
     measure, added = f"`changedFiles` among {FILES:,} files", got[repository] - got[folder]
     yield Row(measure, added, got["status"], "ms", "one `git status`", most=3)
 
