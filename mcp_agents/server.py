@@ -248,5 +248,7 @@ def build_server(provider: Provider, calls: Calls | None) -> Server[Any]:
 async def open_server(settings: Settings) -> AsyncIterator[Server[Any]]:
     """Leaving the block ends every call, job and child process."""
     provider = providers.load(settings.provider)
-    async with open_projects(provider, settings) as projects, open_supervisor("calls") as calls:
-        yield build_server(provider, Calls(provider, projects, calls))
+    # No drain: a call that is waiting for an agent's answer ends only when that agent does.
+    async with open_supervisor("server", drain=0) as supervisor:
+        projects = await supervisor.start_service("runtimes", open_projects(provider, settings))
+        yield build_server(provider, Calls(provider, projects, supervisor))

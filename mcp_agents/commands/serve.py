@@ -41,8 +41,9 @@ def main(settings: Settings) -> int:
             return 0
 
     gc.disable()  # Importing makes much that is kept and little to collect.
-    from mcp_agents.commands import lifetime
+    from mcp_agents.commands import lazy_sdk, lifetime
 
+    lazy_sdk.defer_sdk_packages()
     lifetime.run(settings, lambda: _serve(settings, front))
 
 

@@ -112,3 +112,12 @@ def test_an_opening_imports_almost_nothing(opening, tmp_path):
         "select",
         "_json",
     }
+
+
+def test_a_server_loads_no_sdk_client_until_it_is_asked_for():
+    program = (
+        "import sys; from mcp_agents.commands import lazy_sdk; lazy_sdk.defer_sdk_packages();"
+        "import mcp_agents.transports.stdio, mcp_agents.transports.http;"
+        "print('mcp.client' in sys.modules); from mcp import Client; print(Client.__name__)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\nClient\n"

@@ -105,6 +105,7 @@ class Result(msgspec.Struct):
 
 
 Event = Other | System | Assistant | RateLimit | Result
+DELTA = b'{"type":"stream_event"'
 _KIND = msgspec.json.Decoder(Other)
 _DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
     "system": msgspec.json.Decoder(System),
@@ -134,6 +135,9 @@ class Attempt:
     tool_ran: bool = False
     rejections: int = 0
 
+    def hear(self) -> None:
+        self.model_spoke, self.rejections = True, 0
+
     def take(self, event: Event) -> None:
         match event:
             case System(subtype="init"):
@@ -143,11 +147,11 @@ class Attempt:
                 if self.rejections == MAX_REJECTIONS:
                     self.results.append(Result(is_error=True, api_error_status=401))
             case Other(type="stream_event"):
-                self.model_spoke, self.rejections = True, 0
+                self.hear()
             case Other(type="assistant" | "tool_progress"):  # Unreadable counts as the worst.
                 self.model_spoke = self.tool_ran = True
             case Assistant(is_real=True):
-                self.model_spoke, self.rejections = True, 0
+                self.hear()
                 self.tool_ran |= any("tool_use" in block.type for block in event.message.content)
             case Result():
                 self.results.append(event)

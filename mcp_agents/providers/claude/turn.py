@@ -101,8 +101,11 @@ class Turn:
                 if isinstance(line, jsonl.Oversized):
                     message = "Claude printed over 64 MiB at once; ask for a file instead"
                     raise ToolError("result_too_large", message)
-                attempt.take(event := events.parse(line))
-                self._show(event)
+                if line.startswith(events.DELTA):  # nearly all lines, and all alike to us
+                    attempt.hear()
+                else:
+                    attempt.take(event := events.parse(line))
+                    self._show(event)
             if attempt.began and not self._job.accepted:
                 await self._job.accept()
             if attempt.over:
