@@ -94,12 +94,6 @@ async def large(world):
         with samples.timing(("direct", count)):
             assert await codex.ask(thread, f"@repeat {count} {PHRASE}") == PHRASE * count
 
-    async def blocking(count, samples):
-        with samples.timing(("blocking", count)):
-            answer = await bridge.call("codex", **ask(world, f"@repeat {count} {PHRASE}"))
-        assert answer.text == PHRASE * count
-        bridge.frames.clear()
-
     async def paged(count, samples):
         with samples.timing(("paged", count)):
             job = await bridge.call("codex-start", **ask(world, f"@repeat {count} {PHRASE}"))
@@ -108,6 +102,7 @@ async def large(world):
                 where = {"jobId": job["jobId"], "offset": pages[-1]["nextOffset"]}
                 pages.append(await bridge.call("codex-result", **where))
         assert "".join(page["text"] for page in pages) == PHRASE * count
+        bridge.frames.clear()
 
     def row(label, got, way, most=1.25):
         fixed, quarter, full = (got[way, count] for count in counts)
@@ -118,14 +113,13 @@ async def large(world):
         once = Samples()  # These take too long to repeat.
         for count in (1, *counts):
             await direct(count, once)
-            await blocking(count, once)
+            await paged(count, once)
     real = {name: values[-1] for name, values in once.items()}
     _stand_in(world, "codex")
     async with servers.launch(world, "codex") as bridge:
-        got = await race(5, [partial(way, count) for way in (blocking, paged) for count in counts])
-    yield row("stand-in, blocking", got, "blocking")
+        got = await race(5, [partial(paged, count) for count in counts])
     yield row("stand-in, paged", got, "paged")
-    yield row("real Codex, blocking", real, "blocking")
+    yield row("real Codex, paged", real, "paged")
     yield row("real Codex with no bridge", real, "direct", most=None)
 
 

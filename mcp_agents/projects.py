@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -17,8 +17,11 @@ from supervisors import Generation, OnDemand, Supervisor, TooManyFailures, open_
 
 
 class Projects:
-    def __init__(self, provider: Provider, settings: Settings, supervisor: Supervisor) -> None:
-        self._provider = provider
+    def __init__(
+        self, provider: Provider, settings: Settings, calls: Supervisor, supervisor: Supervisor
+    ) -> None:
+        self.provider = provider
+        self.calls = calls
         self._settings = settings
         self._supervisor = supervisor
         self._runtimes: dict[Project, OnDemand[Runtime]] = {}
@@ -52,6 +55,11 @@ class Projects:
         except trio.ClosedResourceError:
             raise shutting_down(self._settings.provider) from None
 
+    async def warm_up(self) -> None:
+        with suppress(ToolError):  # The call itself will report it.
+            async with self.use(self.default) as runtime:
+                await runtime.warm_up()
+
     async def _hold(self, project: Project, runtime: Runtime) -> None:
         """Keep the runtime from idling while it has work or unread results."""
         holding = trio.Event()
@@ -71,7 +79,7 @@ class Projects:
 
     @asynccontextmanager
     async def _open(self, project: Project, generation: Generation) -> AsyncIterator[Runtime]:
-        async with open_runtime(self._provider, self._settings, project) as runtime:
+        async with open_runtime(self.provider, self._settings, project) as runtime:
             try:
                 yield runtime
             finally:
@@ -90,7 +98,10 @@ async def _log_version(program: str) -> None:
 
 @asynccontextmanager
 async def open_projects(provider: Provider, settings: Settings) -> AsyncIterator[Projects]:
-    async with open_supervisor("projects") as supervisor:
+    """Leaving the block ends every call, job and child process."""
+    # No drain: a call that is waiting for an agent's answer ends only when that agent does.
+    async with open_supervisor("server", drain=0) as calls:
+        runtimes = await calls.start_service("runtimes", open_supervisor("projects"))
         if provider.program:
-            supervisor.spawn("version probe", _log_version, provider.program)
-        yield Projects(provider, settings, supervisor)
+            calls.spawn("version probe", _log_version, provider.program)
+        yield Projects(provider, settings, calls, runtimes)

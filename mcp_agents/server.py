@@ -7,8 +7,7 @@ client, which answers a form by repeating its request, come back to the same cal
 import itertools
 import math
 import secrets
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -21,13 +20,11 @@ from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from mcp_agents import __version__, jsonl, jsonrpc, providers
+from mcp_agents import __version__, jsonl, jsonrpc
 from mcp_agents.errors import ProtocolError, ToolError
 from mcp_agents.jobs.runtime import Project, Provider
-from mcp_agents.projects import Projects, open_projects
-from mcp_agents.settings import Settings
+from mcp_agents.projects import Projects
 from mcp_agents.tools import Arguments, Call, Filled, Form, Json, Reply, Tool
-from supervisors import Supervisor, open_supervisor
 
 Context = ServerRequestContext[Any, Any]
 MAX_LEGACY_ROUNDS = 8
@@ -76,10 +73,9 @@ class Exchange:
 
 
 class Calls:
-    def __init__(self, provider: Provider, projects: Projects, supervisor: Supervisor) -> None:
-        self._provider = provider
+    def __init__(self, projects: Projects) -> None:
+        self._provider = projects.provider
         self._projects = projects
-        self._supervisor = supervisor
         self._parked: dict[str, Exchange] = {}
 
     async def __call__(
@@ -125,7 +121,7 @@ class Calls:
             modern = context.protocol_version in MODERN_PROTOCOL_VERSIONS
             call.elicit = exchange.elicit_modern if modern else exchange.elicit_legacy
         run = partial(self._run, exchange, project, tool, arguments, call)
-        self._supervisor.spawn(f"call {request_id[:40]} ({tool.name})", run)
+        self._projects.calls.spawn(f"call {request_id[:40]} ({tool.name})", run)
         return exchange
 
     def _resume(
@@ -208,8 +204,8 @@ def _result(reply: Reply) -> types.CallToolResult:
     )
 
 
-def build_server(provider: Provider, calls: Calls | None) -> Server[Any]:
-    """Without `calls` it can only describe itself."""
+def build_server(provider: Provider, projects: Projects | None) -> Server[Any]:
+    """Without `projects` it can only describe itself."""
 
     def constant(result: type[Any], **fields: object) -> Any:
         async def handle(context: Context, params: object) -> Any:
@@ -236,19 +232,9 @@ def build_server(provider: Provider, calls: Calls | None) -> Server[Any]:
         version=__version__,
         instructions=provider.instructions,
         on_list_tools=list_tools,
-        on_call_tool=calls,
+        on_call_tool=Calls(projects) if projects else None,
         get_tool_input_schema=input_schema,
         **(empty_lists if provider.codex_conventions else {}),
     )
     server.middleware.clear()  # tracing, which nobody reads
     return server
-
-
-@asynccontextmanager
-async def open_server(settings: Settings) -> AsyncIterator[Server[Any]]:
-    """Leaving the block ends every call, job and child process."""
-    provider = providers.load(settings.provider)
-    # No drain: a call that is waiting for an agent's answer ends only when that agent does.
-    async with open_supervisor("server", drain=0) as supervisor:
-        projects = await supervisor.start_service("runtimes", open_projects(provider, settings))
-        yield build_server(provider, Calls(provider, projects, supervisor))

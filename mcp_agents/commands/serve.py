@@ -11,8 +11,10 @@ from mcp_agents.transports.front import Front
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
+    from typing import NoReturn
 
     from mcp_agents.settings import Settings
+    from mcp_agents.wire import Wire
 else:
     import _signal as signal  # the same, less the import of `enum`
 
@@ -62,15 +64,29 @@ async def _serve(settings: Settings, front: Front | None) -> int | None:
     from mcp_agents.wire import open_wire
 
     async with open_wire(front.unread if front else b"") as wire:
-        if not front:
-            from mcp_agents.providers import browser
+        if front:
+            return await _take_over(settings, front, wire)
+        from mcp_agents.providers import browser
 
-            _loaded()
-            return await browser.serve(settings, wire)
+        _loaded()
+        return await browser.serve(settings, wire)
 
+
+async def _take_over(settings: Settings, front: Front, wire: Wire) -> NoReturn:
+    import importlib
+
+    import trio
+
+    from mcp_agents import providers
+    from mcp_agents.projects import open_projects
+
+    wire.send(front.unsent)
+    async with open_projects(providers.load(settings.provider), settings) as projects:
+        if b'"prompt"' in front.unread:  # The agent can start while the SDK is being imported.
+            projects.calls.spawn("warm-up", projects.warm_up)
+        name = "mcp_agents.transports.stdio"
+        await trio.to_thread.run_sync(importlib.import_module, name, abandon_on_cancel=True)
         from mcp_agents.transports import stdio
 
         _loaded()
-        wire.send(front.unsent)
-        await stdio.serve(settings, wire, front.handshake)
-        return None
+        await stdio.serve(settings, projects, wire, front.handshake)

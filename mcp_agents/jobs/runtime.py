@@ -55,6 +55,9 @@ class Runtime:
     async def start_services(self) -> None:
         """Start whatever must outlive the jobs. It must not take long."""
 
+    async def warm_up(self) -> None:
+        """Work is about to be asked for."""
+
     def contains(self, path: str | Path) -> bool:
         if not self.project.is_boundary:
             return True

@@ -13,11 +13,12 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from starlette.datastructures import Headers
 from starlette.types import Message, Receive, Scope, Send
 
-from mcp_agents import log
+from mcp_agents import log, providers
 from mcp_agents.flags import UsageError
 from mcp_agents.jobs.runtime import Project
 from mcp_agents.jsonl import FRAME_LIMIT
-from mcp_agents.server import GONE_KEY, PROJECT_KEY, open_server
+from mcp_agents.projects import open_projects
+from mcp_agents.server import GONE_KEY, PROJECT_KEY, build_server
 from mcp_agents.settings import Settings
 from mcp_agents.transports import announce, connections, token
 from mcp_agents.transports.token import ROOT_HEADER
@@ -197,7 +198,8 @@ async def serve(settings: Settings) -> int:
         problem = f"cannot listen on {address} ({error.strerror}); choose another --http-port"
         print(f"error: {problem}", file=sys.stderr, flush=True)
         return 1
-    async with open_server(settings) as server:
+    async with open_projects(providers.load(settings.provider), settings) as projects:
+        server = build_server(projects.provider, projects)
         sdk = StreamableHTTPSessionManager(server, max_request_body_size=FRAME_LIMIT)
         async with sdk.run():
             log(f"HTTP MCP listening on http://{address}/mcp (provider={settings.provider})")

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 import trio
@@ -10,7 +10,8 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from mcp_agents import jsonl, jsonrpc, log
-from mcp_agents.server import STRING_ID_MARK, open_server
+from mcp_agents.projects import Projects
+from mcp_agents.server import STRING_ID_MARK, build_server
 from mcp_agents.settings import Settings
 from mcp_agents.transports import announce
 from mcp_agents.transports.front import META
@@ -77,9 +78,11 @@ def _with_marked_ids(line: bytes, frame: jsonrpc.Frame) -> bytes:
     return line
 
 
-async def serve(settings: Settings, wire: Wire, handshake: Sequence[bytes]) -> None:
+async def serve(
+    settings: Settings, projects: Projects, wire: Wire, handshake: Sequence[bytes]
+) -> NoReturn:
     """Raises `Ended`. `handshake` has been answered already, but the SDK has yet to see it."""
-    ended = Ended("transport-close")
+    server, ended = build_server(projects.provider, projects), Ended("transport-close")
 
     async def lines() -> AsyncIterator[bytes]:
         nonlocal ended
@@ -111,8 +114,7 @@ async def serve(settings: Settings, wire: Wire, handshake: Sequence[bytes]) -> N
             frame.replace(STRING_ID_MARK.encode(), b"", 1) if frame.startswith(marked) else frame
         )
 
-    async with open_server(settings) as server:
-        streams = _Streams(send)
-        streams.lines = lines()
-        await _run(server, streams)
-        raise ended
+    streams = _Streams(send)
+    streams.lines = lines()
+    await _run(server, streams)
+    raise ended

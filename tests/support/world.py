@@ -33,6 +33,7 @@ class World:
     def __init__(self, root, openai, anthropic):
         self.root, self.openai, self.anthropic = root, openai, anthropic
         self.home, self.project, self.bin = root / "home", root / "project", root / "bin"
+        self._since = psutil.Process().create_time()
         self.codex_home = self.home / ".codex"
         self.state = self.home / ".local/state/mcp-agents"
         for directory in (self.codex_home, self.project, self.bin, root / "tmp"):
@@ -109,7 +110,8 @@ class World:
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                ours = process.environ().get("HOME") == str(self.home)
+                young = process.create_time() >= self._since  # Reading every environ is slow.
+                ours = young and process.environ().get("HOME") == str(self.home)
                 if ours and naming in " ".join(process.cmdline()):
                     found.append(process)
         return found

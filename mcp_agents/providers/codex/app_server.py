@@ -16,6 +16,7 @@ from mcp_agents.tools import Json
 from supervisors import Generation
 
 READ_TIMEOUT = 30
+REST = 1  # Other bridges cannot continue the thread for this long.
 UNLOAD_PATIENCE, UNLOAD_POLL = 15, 0.05
 # Nearly all of Codex's errors have one code, so only their words tell them apart.
 STILL_LOADED = ("already has an active writer", "is closing")
@@ -70,9 +71,11 @@ class AppServer:
         self.listeners: dict[str, Listener] = {}
         self.sole_user: Listener | None = None  # gets its subagents' events too
         self.loaded: set[str] = set()
+        self.resting: dict[str, tuple[object, float]] = {}  # oldest first
         self.rate_limits: Json = {}
         self.signed_in = True
         self._settings = settings
+        self._someone_rests = trio.Event()
         self._models: list[Json] | None = None
 
     async def read(self, method: str, **params: object) -> Any:
@@ -138,6 +141,8 @@ class AppServer:
         return await self.read("thread/list", useStateDbOnly=True, modelProviders=[], **query)
 
     async def wait_unloaded(self, thread_id: str) -> None:
+        if thread_id in self.loaded:
+            self.let_go(thread_id)
         with trio.move_on_after(UNLOAD_PATIENCE):
             while thread_id in self.loaded and not self.peer.closed:
                 await trio.sleep(UNLOAD_POLL)
@@ -146,7 +151,23 @@ class AppServer:
 
     def let_go(self, thread_id: str) -> None:
         """Have a thread that runs no turn unloaded."""
+        self.resting.pop(thread_id, None)
         self.peer.request("thread/unsubscribe", {"threadId": thread_id})
+
+    def rest(self, thread_id: str, loaded_as: object) -> None:
+        """Keep a finished thread for a moment: loading it takes longer than a short turn."""
+        self.resting[thread_id] = loaded_as, trio.current_time() + REST
+        self._someone_rests.set()
+
+    async def let_go_of_resting(self) -> None:
+        while True:
+            await self._someone_rests.wait()
+            self._someone_rests = trio.Event()
+            while self.resting:
+                thread_id, (_, until) = next(iter(self.resting.items()))
+                if trio.current_time() >= until:
+                    self.let_go(thread_id)
+                await trio.sleep_until(until)
 
     async def read_from(self, stream: trio.abc.ReceiveStream) -> None:
         await self.peer.read(stream, self._on_frame, self._on_oversized)

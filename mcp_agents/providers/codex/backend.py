@@ -40,6 +40,10 @@ class Codex(Runtime):
         servers = await self.supervisor.start_service("codex", open_supervisor("servers"))
         self._server = OnDemand(servers, "app-server", self._open_generation)
 
+    async def warm_up(self) -> None:
+        async with self.connect() as app:
+            await app.models()
+
     @asynccontextmanager
     async def _open_generation(self, generation: Generation) -> AsyncIterator[AppServer]:
         async with open_app_server(self, generation) as app, open_companions() as nursery:
@@ -89,7 +93,7 @@ class Codex(Runtime):
                 finally:
                     grace = max(self.settings.codex_cancel_grace, 1)
                     with trio.move_on_after(grace, shield=True), suppress(ToolError):
-                        await session.release(pause_goal=not ended_well)
+                        await session.release(stopped=not ended_well)
                         released = not (private or app.peer.closed)
                     if not released or session.had_goal:
                         app.generation.retire()  # Its exit stops whatever we could not.

@@ -43,7 +43,7 @@ def required_settings(runtime: Runtime, user: UserHome) -> Json:
             "filesystem": hidden,
             "network": network,
         },
-        "thread_unload_delay_secs": 1,
+        "thread_unload_delay_secs": 0,
         "check_for_update_on_startup": False,
         "allow_login_shell": False,
         "notify": [],
@@ -166,6 +166,7 @@ async def open_app_server(runtime: Runtime, generation: Generation) -> AsyncIter
             nursery.start_soon(stderr.drain, tree.stderr, "codex app-server")
             nursery.start_soon(_read, app, tree)
             nursery.start_soon(_watch, tree)
+            nursery.start_soon(app.let_go_of_resting)
             with trio.fail_after(settings.init_timeout):
                 await _handshake(app)
             for lock in start_lock:

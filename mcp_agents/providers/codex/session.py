@@ -39,6 +39,7 @@ class Session:
         self.thread_id = ""
         self.turn: Turn | None = None  # the running one
         self.finished: deque[Turn] = deque()
+        self.loaded_as: object = None  # once loaded: the policy and config
         self.follows_goal = True
         self.goal_active = self.had_goal = False
         self.closing = False
@@ -51,6 +52,7 @@ class Session:
         self._errands: deque[Callable[[], Awaitable[None]]] = deque()
         self._requests: dict[jsonrpc.RequestId | None, trio.CancelScope] = {}
         self._edit = ""
+        self._ran_commands = False
         self._totals: dict[str, int] = {}
         self._asked = 0
         self._handlers: dict[str | None, Callable[[Json], None]] = {
@@ -113,6 +115,7 @@ class Session:
         self.turn = current = turn.advance(self.turn or Turn(), event)
         match event:
             case turn.ItemStarted(item):
+                self._ran_commands |= item.type not in ("userMessage", "reasoning", "agentMessage")
                 self.job.command = item.command or self.job.command
                 self._edit = ", ".join(change.path for change in item.changes) or self._edit
                 if label := turn.activity(current, item):
@@ -259,15 +262,15 @@ class Session:
         self.note_goal(goal)
         return goal
 
-    async def release(self, *, pause_goal: bool) -> None:
+    async def release(self, *, stopped: bool) -> None:
         """Stop the goal, the turn and its commands, then let go. The caller bounds this."""
         self.closing = True
         self.wake()
         async with self.goal_lock:
-            if self.goal_active and pause_goal:
+            if self.goal_active and stopped:
                 await self._undo("thread/goal/set", status="paused")
         if self.had_goal:
-            if pause_goal:
+            if stopped:
                 self.job.warn("the thread's goal is paused; codex-goal-set resumes it")
             await trio.sleep(GOAL_SETTLING)
         while self.turn and not self.app.peer.closed:
@@ -277,9 +280,15 @@ class Session:
             if self.turn:
                 with trio.move_on_after(INTERRUPT_RETRY):
                     await self._news.wait()
-        if self.thread_id in self.app.loaded:
+        if not self.loaded_as:
+            return
+        self.app.loaded.add(self.thread_id)  # News of its previous unloading may have come late.
+        if stopped or self._ran_commands:
             await self._undo("thread/backgroundTerminals/clean")
+        if stopped or self.had_goal:
             await self._undo("thread/unsubscribe")
+        else:
+            self.app.rest(self.thread_id, self.loaded_as)
 
     async def _undo(self, method: str, **params: object) -> None:
         # Unlike `change`, its silence ends no other turn.

@@ -62,20 +62,23 @@ async def _open_thread(
     """Start or fork a thread, and take its lease before anyone can know of it."""
     method, params = ("thread/fork", {"threadId": source}) if source else ("thread/start", {})
     reply = await codex.load(session.app, method, policy, config=_questions(session.job), **params)
-    session.attach(reply["thread"]["id"])
     policy = replace(policy, model=reply["model"], effort=reply.get("reasoningEffort"))
+    session.attach(reply["thread"]["id"])
+    session.job.facts["model"], session.loaded_as = policy.model, (policy, _questions(session.job))
     await held.enter_async_context(codex.threads.lease(session.thread_id))
     codex.threads.save(session.thread_id, policy)
-    session.job.facts["model"] = policy.model
     return policy
 
 
 async def _resume(codex: Codex, session: Session, policy: Policy, config: Json) -> None:
-    thread_id = session.thread_id
-    reply = await codex.load(
-        session.app, "thread/resume", policy, config=config, threadId=thread_id
-    )
-    session.job.facts["model"] = reply["model"]
+    thread_id, app, model = session.thread_id, session.app, policy.model
+    rested, _ = app.resting.pop(thread_id, (None, None))
+    if not model or rested != (policy, config):
+        if rested:  # A subscribed thread would ignore the new settings.
+            await app.wait_unloaded(thread_id)
+        reply = await codex.load(app, "thread/resume", policy, config=config, threadId=thread_id)
+        model = reply["model"]
+    session.job.facts["model"], session.loaded_as = model, (policy, config)
 
 
 def _answer(codex: Codex, session: Session, ended: turn.Turn | None) -> str:
@@ -104,7 +107,8 @@ async def _converse(
     if prompt.goal:
         await session.set_goal(objective=prompt.goal, status="paused", origin="user")
     await frame.enter_async_context(turn_frame(codex, job, policy))
-    profile = PROFILES[policy.sandbox]
+    # Read-only is what the thread was loaded and checked as, and naming it again costs time.
+    profile = None if policy.sandbox == "read-only" else PROFILES[policy.sandbox]
     params = {"input": prompt.input, "permissions": profile, "outputSchema": prompt.schema}
     await session.begin("turn/start", completes_job=prompt.schema is None, **params)
     if prompt.goal or pursues_goal:
