@@ -184,6 +184,9 @@ class Storm:
                 if target == "bridge":
                     await trio.sleep(pause)
                     victim.resume()
+                elif target == "keeper" and "SIGKILL bridge" in self.faults:
+                    await trio.sleep(pause)  # Stopped after its bridge's death, it has nobody left.
+                    victim.resume()
             elif action == "unwritable":
                 await self.fill_disk(victim, pause)
             else:
@@ -244,10 +247,10 @@ class Storm:
 
     async def check_what_is_left(self):
         with trio.fail_after(PATIENCE):
-            rows = (await self.tool("-jobs"))["jobs"]
+            rows = (await self.client.call(f"{self.provider}-jobs"))["jobs"]
             if rows:  # Detached ones may still be running.
-                waited = await self.tool("-wait", jobIds=[row["jobId"] for row in rows])
-                rows = waited["jobs"]
+                ids = [row["jobId"] for row in rows]
+                rows = (await self.client.call(f"{self.provider}-wait", jobIds=ids))["jobs"]
             states = {row["jobId"]: row["state"] for row in rows}
             assert set(states.values()) <= {"completed", "failed", "canceled"}
             for work in self.works:

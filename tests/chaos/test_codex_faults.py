@@ -107,6 +107,14 @@ async def test_an_ignored_cancel_ends_the_job_but_keeps_the_thread_and_spares_ot
         await bridge.call("codex-reply", prompt="Hi", **thread)
 
 
+async def test_a_cancel_does_not_wait_a_minute_for_an_unanswered_start(world):
+    faulty_codex.install(world, {"on": '"thread/start"', "drop": True})
+    async with world.bridge("--codex_cancel_grace", 1, "--timeout", 3) as bridge:
+        error = await bridge.refusal("codex-start", **ask(world, detach=True))
+        assert error["code"] == "codex_hard_timeout"
+        await until(lambda: not world.processes("commands.owner"), patience=20)
+
+
 async def test_a_cancelled_steer_leaves_the_turn_interruptible(world):
     faulty_codex.install(world, {"on": "turn/steer", "drop": True})
     async with world.bridge() as bridge:

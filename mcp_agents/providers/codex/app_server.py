@@ -65,6 +65,7 @@ class AppServer:
         self.generation = generation
         self.user = user
         self.home = home
+        self.cancel_grace = max(settings.codex_cancel_grace, 1)
         self.pid = 0
         self.version: tuple[int, ...] = ()
         self.peer = jsonrpc.Peer()
@@ -86,12 +87,23 @@ class AppServer:
         raise ToolError("codex_app_server_timeout", message)
 
     async def change(self, method: str, **params: object) -> Any:
-        """Once sent it is seen through, even if cancelled: only the answer says what to undo."""
+        """A cancel waits out its grace for the answer, which alone says what to undo."""
         await trio.lowlevel.checkpoint_if_cancelled()
-        with trio.move_on_after(self._settings.mutation_timeout, shield=True):
-            return await self.answer_to(self.peer.request(method, params)[1], changes=True)
-        self.generation.stop()
-        raise outcome_unknown()
+        _, pending = self.peer.request(method, params)
+        try:
+            with trio.move_on_after(self._settings.mutation_timeout):
+                await pending.settled.wait()
+        except trio.Cancelled:
+            with trio.move_on_after(self.cancel_grace, shield=True):
+                await pending.settled.wait()
+            if not pending.settled.is_set():
+                self.generation.retire()
+                raise
+        if not pending.settled.is_set():
+            self.generation.stop()
+            raise outcome_unknown()
+        with trio.CancelScope(shield=True):  # The cancel is felt at the caller's next await.
+            return await self.answer_to(pending, changes=True)
 
     async def change_once_unloaded(self, method: str, **params: object) -> Any:
         """For a thread that this or another server has finished with, but may not have let go."""

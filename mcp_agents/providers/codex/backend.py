@@ -91,8 +91,7 @@ class Codex(Runtime):
                         session.job.stop(error)
                     raise
                 finally:
-                    grace = max(self.settings.codex_cancel_grace, 1)
-                    with trio.move_on_after(grace, shield=True), suppress(ToolError):
+                    with trio.move_on_after(app.cancel_grace, shield=True), suppress(ToolError):
                         await session.release(stopped=not ended_well)
                         released = not (private or app.peer.closed)
                     if not released or session.had_goal:

@@ -212,8 +212,7 @@ class Session:
         await trio.lowlevel.checkpoint_if_cancelled()
         self.turn, self.completes_job = Turn(), completes_job
         try:
-            with trio.CancelScope(shield=True):
-                await self.app.change(method, threadId=self.thread_id, **params)
+            await self.app.change(method, threadId=self.thread_id, **params)
         except ToolError as error:
             if error.code != "codex_outcome_unknown":
                 self.turn = None
