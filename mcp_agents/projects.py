@@ -47,7 +47,7 @@ class Projects:
                 try:
                     yield runtime
                 finally:
-                    if self._idle < math.inf and project not in self._held:
+                    if self._idle < math.inf and not (project in self._held or self.calls.closing):
                         self._held.add(project)
                         await self._hold(project, runtime)
         except TooManyFailures as error:

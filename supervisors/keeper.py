@@ -22,15 +22,20 @@ if TYPE_CHECKING:
 else:
     import _signal as signal  # the same, less the import of `enum`
 
-PR_SET_CHILD_SUBREAPER = 36
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
+WATCHED = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 POLL = 0.002
 CAN_LIST_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 
+def prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, int(value), 0, 0, 0)
+
+
 def set_subreaper(on: bool) -> None:
     """Have orphaned descendants become our children, not init's. Only Linux can."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, int(on), 0, 0, 0)
+    prctl(PR_SET_CHILD_SUBREAPER, on)
 
 
 def children(pid: int) -> list[int]:
@@ -113,8 +118,23 @@ class Keeper:
             pass
 
     def spawn(self, argv: list[str], env: dict[str, str], word: str) -> int:
-        ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
-        pid = os.posix_spawn(argv[0], argv, env, setsid=True, setsigdef=ignored_by_python)
+        """Not `posix_spawn`, which cannot ask for a signal at our death."""
+        failure, complain = os.pipe()
+        if not (pid := os.fork()):
+            try:
+                os.setsid()
+                for signum in (signal.SIGPIPE, signal.SIGXFSZ, *WATCHED):  # Python set these
+                    signal.signal(signum, signal.SIG_DFL)
+                prctl(PR_SET_PDEATHSIG, signal.SIGTERM)  # in case our owner is killed with us
+                os.execve(argv[0], argv, env)
+            except OSError as error:
+                os.write(complain, b"%d" % (error.errno or 0))
+            finally:
+                os._exit(127)
+        os.close(complain)
+        with open(failure, "rb") as pipe:
+            if errno := pipe.read():
+                raise OSError(int(errno), "cannot start")
         self.running[pid] = word
         return pid
 
@@ -149,7 +169,7 @@ class Keeper:
         signals, wakeup = os.pipe()
         os.set_blocking(wakeup, False)
         signal.set_wakeup_fd(wakeup)
-        for signum in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        for signum in WATCHED:
             signal.signal(signum, lambda *_: None)
         if not (order := self.receive()):
             return

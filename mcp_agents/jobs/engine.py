@@ -54,6 +54,11 @@ class Engine:
             except ToolError:
                 del self._jobs[job.id]
                 raise
+            if self._supervisor.closing:  # It began to while we were saving.
+                job.cancel("the bridge shut down")
+                with trio.CancelScope(shield=True):
+                    await self._conclude(job, None, None)
+                raise shutting_down(self.dialect.name)
             deadline_ms = round((job.scope.deadline - job.started) * 1000)
             log(f"{self.dialect.label} job started (job_id={job.id}, deadline_ms={deadline_ms})")
         self._supervisor.spawn(f"job {job.id[:8]} ({tool})", self._run, job, plan)

@@ -16,6 +16,11 @@ def stubborn(name):
     return directive(bash(f"{daemon}; echo ran >> {name}; sleep 600"), DONE)
 
 
+def transcript(world, job):
+    files = world.home.glob(f".claude/projects/*/{job['threadId']}.jsonl")
+    return "".join(file.read_text(errors="replace") for file in files)
+
+
 async def start_all(world, client):
     """One unsandboxed question, and a job in each writable mode, all in mid-command."""
     (world.home / ".claude").mkdir()
@@ -29,6 +34,8 @@ async def start_all(world, client):
         arguments = {"prompt": stubborn(mode), "cwd": world.project, "sandbox": mode}
         jobs.append(await client.call("claude-thread-start", **arguments))
         await until((world.project / mode).exists)
+    # Claude writes its transcript a moment late, and a thread without one cannot be continued.
+    await until(lambda: all("tool_use" in transcript(world, job) for job in jobs))
     return request, jobs
 
 

@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, closing, contextmanager
 
 import pytest
 import trio
+import trio.testing
 
 from mcp_agents.errors import ToolError
 from mcp_agents.jobs import calls, store
@@ -140,6 +141,29 @@ async def test_a_crash_fails_one_job(bridge, autojump_clock):
         crashed, fine = (await runtime.tool("wait", jobIds=ids))["jobs"]
     assert (crashed["code"], fine["text"]) == ("codex_job_failed", "fine")
     assert "private" not in str(crashed)
+
+
+async def test_a_start_that_meets_the_shutdown_is_refused_and_recorded(
+    bridge, nursery, monkeypatch
+):
+    async def slow_save(record):
+        await closed.wait()
+        await save(record)
+
+    async def start():
+        with pytest.raises(ToolError, match="shutting down"):
+            await runtime.start(answering("never"))
+        refused.set()
+
+    closed, refused = trio.Event(), trio.Event()
+    async with bridge() as runtime:
+        save = runtime.jobs.store.save
+        monkeypatch.setattr(runtime.jobs.store, "save", slow_save)
+        nursery.start_soon(start)
+        await trio.testing.wait_all_tasks_blocked()
+    closed.set()
+    await refused.wait()
+    assert [record.state for record in await runtime.jobs.store.heads()] == ["canceled"]
 
 
 async def test_an_unanswered_request_expires(bridge, autojump_clock):

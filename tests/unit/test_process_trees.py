@@ -114,3 +114,14 @@ async def test_cancelling_at_any_moment_of_the_start_leaves_nothing(world):
         with trio.move_on_after(milliseconds / 1000):
             await run_process_tree(["sh", "-c", "setsid sleep 300 & wait"], env=world.env)
         assert world.processes() == []
+
+
+async def test_the_leader_does_not_outlive_its_keeper_and_owner_killed_together(world):
+    argv = [sys.executable, "-c", OWNER, "exec sleep 300"]
+    owner = await trio.lowlevel.open_process(argv, env=world.env, cwd=world.project)
+    await until(lambda: [each for each in world.processes() if each.name() == "sleep"])
+    psutil.Process(owner.pid).suspend()
+    world.processes("keeper.py")[0].kill()
+    owner.kill()
+    await owner.wait()
+    assert world.survivors() == []
