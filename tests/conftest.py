@@ -1,8 +1,12 @@
+import signal
+
 import pytest
 from hypothesis import settings
 
 from tests.support.world import CODEX, OLD_CODEX, installed, open_world
 
+# A shell starts background commands with SIGINT ignored, and our children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

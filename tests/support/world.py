@@ -74,6 +74,7 @@ class World:
     def configure_codex(self, top="", tables="", provider=""):
         """The user's config.toml: the scripted model as a custom provider, plus what is given."""
         (self.codex_home / "config.toml").write_text(
+            "mcp_optional_startup_grace_ms = 30000\n"  # or a loaded machine loses slow servers
             f'model_provider = "scripted"\ncheck_for_update_on_startup = false\n{top}\n'
             "[analytics]\nenabled = false\n[features]\napps = false\nplugins = false\n"
             f'[model_providers.scripted]\nname = "scripted"\nbase_url = "{self.openai.base_url}"\n'

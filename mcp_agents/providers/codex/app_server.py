@@ -1,6 +1,7 @@
 """One running App Server: requests with their failure rules, and events routed by thread."""
 
 import re
+from collections import deque
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -76,6 +77,7 @@ class AppServer:
         self.rate_limits: Json = {}
         self.signed_in = True
         self._settings = settings
+        self._unclaimed: deque[tuple[str, jsonrpc.Frame]] = deque(maxlen=256)
         self._someone_rests = trio.Event()
         self._models: list[Json] | None = None
 
@@ -184,6 +186,13 @@ class AppServer:
     async def read_from(self, stream: trio.abc.ReceiveStream) -> None:
         await self.peer.read(stream, self._on_frame, self._on_oversized)
 
+    def listen(self, thread_id: str, listener: Listener) -> None:
+        """News of a new thread's MCP servers can come before its id does."""
+        self.listeners[thread_id] = listener
+        for early in [each for each in self._unclaimed if each[0] == thread_id]:
+            self._unclaimed.remove(early)
+            listener.on_frame(early[1], thread_id)
+
     def close(self) -> None:
         self.generation.retire()
         self.peer.close()
@@ -199,6 +208,8 @@ class AppServer:
             listener.on_frame(frame, thread_id)
         elif frame.id is not None:
             self.refuse(frame)
+        elif frame.method == "mcpServer/startupStatus/updated":
+            self._unclaimed.append((thread_id, frame))
         elif frame.method == "account/rateLimits/updated":
             self.rate_limits = msgspec.json.decode(frame.params).get("rateLimits") or {}
 

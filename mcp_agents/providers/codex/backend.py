@@ -126,6 +126,8 @@ class Codex(Runtime):
             "agents.enabled": policy.subagents,
             "features.multi_agent": policy.subagents,
             "mcp_servers": wanted or None,
+            # Codex would start the turn without those that take over a second.
+            "mcp_optional_startup_grace_ms": 30_000 if self.settings.codex_mcp_servers else None,
         }
         # Codex carries denials over into a turn's profile, and cannot apply them to full access.
         unconfined = policy.sandbox == "danger-full-access"

@@ -66,7 +66,7 @@ class Session:
 
     def attach(self, thread_id: str) -> None:
         self.thread_id = thread_id
-        self.app.listeners[thread_id] = self
+        self.app.listen(thread_id, self)
 
     @property
     def turn_id(self) -> str | None:
