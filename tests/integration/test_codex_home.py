@@ -171,7 +171,7 @@ async def test_bridges_with_different_flags_share_a_store_but_not_their_flags(wo
     strict_flags += ["--allowed-models", "gpt-5.5"]
     with socket.create_server(("127.0.0.1", 0)) as server:
         connect = f"exec 3<>/dev/tcp/127.0.0.1/{server.getsockname()[1]} && echo $((6*7))!"
-        probe = ask(world, f"@shell {connect}\n@final {{output}}", "workspace-write")
+        probe = ask(world, f"@shell bash -c '{connect}'\n@final {{output}}", "workspace-write")
         async with world.bridge() as plain, world.bridge(*strict_flags) as strict:
             for _ in range(2):
                 allowed, denied = (
