@@ -128,6 +128,19 @@ async def test_a_cancelled_steer_leaves_the_turn_interruptible(world):
         await until(lambda: not commands(world, "sleep 300"), patience=5)
 
 
+async def test_a_goal_that_cannot_be_paused_is_interrupted_all_the_same(world):
+    faulty_codex.install(world)
+    async with world.bridge() as bridge:
+        await bridge.call("codex-start", **ask(world, "@hang"))  # keeps the server alive
+        job = await bridge.call("codex-start", **ask(world, "@shell sleep 300", goal="Go on"))
+        await running(world, "sleep 300")
+        faulty_codex.install(world, {"on": '"thread/goal/set"', "into": '"no/such/method"'})
+        await bridge.call("codex-cancel", jobId=job["jobId"])
+        await until(lambda: not commands(world, "sleep 300"))
+        entry = await finish(bridge, job)
+    assert (entry["state"], entry.get("warnings")) == ("canceled", None)
+
+
 def request(method, **params):
     frame = {"id": "injected", "method": method, "params": {"threadId": "THREAD", **params}}
     return {"on": '"turn/started"', "before": json.dumps(frame) + "\n"}

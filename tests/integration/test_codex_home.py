@@ -30,6 +30,14 @@ async def test_a_custom_provider_gets_the_prompt_its_key_and_the_users_model(wor
     assert request.headers["authorization"] == "Bearer dummy-from-dotenv"
 
 
+async def test_hiding_the_providers_key_keeps_the_users_keyed_filters(world, each_codex):
+    filters = '[shell_environment_policy.filters]\n"PRIVATE_*" = "exclude"'
+    world.configure_codex(tables=filters, provider='env_key = "MINE"')
+    async with world.bridge(env={"MINE": "dummy", "PRIVATE_X": "x", "PUBLIC": "shown"}) as bridge:
+        script = "@shell echo [$MINE][$PRIVATE_X][$PUBLIC]\n@final {output}"
+        assert "[][][shown]" in (await bridge.call("codex", **ask(world, script))).text
+
+
 async def test_an_api_key_is_used_without_being_written(world, each_codex):
     use_openai(world, 'service_tier = "fast"')
     async with world.bridge(env={"OPENAI_API_KEY": "dummy-key"}) as bridge:
@@ -100,6 +108,15 @@ async def test_a_missing_or_old_codex_says_how_to_install_it(world):
     assert "0.98.0 is too old" in old["message"]
 
 
+async def test_a_codex_that_is_killed_while_starting_is_not_called_incompatible(world):
+    (world.bin / "codex").unlink()
+    world.script("codex", "#!/bin/sh\nkill -KILL $$\n")
+    async with world.bridge() as bridge:
+        error = await bridge.refusal("codex", **ask(world))
+    assert error["code"] == "codex_app_server_unavailable"
+    assert "call again" in error["message"]
+
+
 async def test_sandboxed_commands_cannot_reach_our_state_or_the_login(world, each_codex):
     (world.codex_home / ".env").write_text("A=hidden-login\n")
     state.private_dir(world.state)
@@ -164,6 +181,17 @@ async def test_the_shared_home_has_the_users_instructions_and_is_never_configure
     assert list(world.codex_home.glob(f"sessions/**/*{result['threadId']}*"))
     assert (world.codex_home / "config.toml").read_bytes() == before
     assert not started.exists()
+
+
+async def test_servers_edited_in_the_shared_home_meanwhile_stay_off(world):
+    started = world.root / "started"
+    world.configure_codex(tables=touching_server("old", started))
+    async with world.bridge("--codex-shared-home") as bridge:
+        await bridge.call("codex-thread-list")
+        for names in (["old", "new"], ["new"]):
+            world.configure_codex(tables="".join(touching_server(n, started) for n in names))
+            await bridge.call("codex", **ask(world))
+            assert not started.exists()
 
 
 async def test_bridges_with_different_flags_share_a_store_but_not_their_flags(world, each_codex):

@@ -67,6 +67,14 @@ async def test_list_read_fork_and_archive(world, each_codex):
         await bridge.call("codex-reply", prompt="Hi", **on)
 
 
+async def test_a_thread_archived_and_restored_straight_after_its_turn_takes_a_reply(world):
+    async with world.bridge() as bridge:
+        on = {"threadId": (await bridge.call("codex", **ask(world)))["threadId"]}
+        await bridge.call("codex-thread-archive", **on)
+        await bridge.call("codex-thread-unarchive", **on)
+        assert (await bridge.call("codex-reply", prompt="Hi", **on)).text == "OK"
+
+
 async def test_two_bridges_share_threads_one_writer_at_a_time(world, each_codex):
     gate = world.project / "gate"
     async with world.bridge() as one, world.bridge() as two:
@@ -126,7 +134,8 @@ async def test_goals_survive_restarts_and_only_a_reply_sets_them_going(world, ea
         assert len(world.openai.requests) == 2  # the first turn and the review
         reply = await bridge.call("codex-reply", prompt="Go on", **on)
         assert prompts(world)[2] == "Go on"
-        assert (await finish(bridge, {"jobId": reply["goalJobId"]}))["state"] == "completed"
+        pursuit = await finish(bridge, {"jobId": reply["goalJobId"]})
+        assert (pursuit["state"], pursuit["model"]) == ("completed", reply["model"])
         assert (await goal_of(bridge, on["threadId"]))["status"] == "budgetLimited"
         await bridge.call("codex-goal-clear", **on)
         assert await goal_of(bridge, on["threadId"]) is None

@@ -2,8 +2,8 @@
 
 Rules are read from the file $FAULTS for each line, so a test can change them as it goes. A rule
 applies to lines, in either direction, that contain its "on". It may "drop" or "delay" the line,
-"pad" it with that many bytes, or send the bridge something "before" it, where THREAD is the
-line's thread id.
+"pad" it with that many bytes, turn the match "into" other text, or send the bridge something
+"before" it, where THREAD is the line's thread id.
 """
 
 import json
@@ -48,6 +48,7 @@ def relay(source, send):
                     thread = re.search(rb'"threadId":"([^"]*)"', line)
                     to_bridge(text.encode().replace(b"THREAD", thread[1] if thread else b""))
                 line = line.replace(b'"text":"', b'"text":"' + b"x" * rule.get("pad", 0), 1)
+                line = line.replace(rule["on"].encode(), rule.get("into", rule["on"]).encode())
                 if delay := rule.get("delay"):
                     threading.Timer(delay, send, [line]).start()
                 line = b"" if delay or rule.get("drop") else line

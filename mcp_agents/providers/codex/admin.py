@@ -135,11 +135,18 @@ async def fork_thread(codex: Codex, arguments: ForkThread, call: Call) -> Reply:
     return Reply(f"Forked into thread {thread['id']}; continue it with codex-reply.", data)
 
 
+async def _change_at_rest(codex: Codex, method: str, thread_id: str, **params: object) -> Json:
+    """Unload the thread first: a loaded one would start on a goal, with nobody watching."""
+    async with codex.threads.lease(thread_id), codex.connect() as app:
+        await app.wait_unloaded(thread_id)
+        reply: Json = await app.change_once_unloaded(method, threadId=thread_id, **params)
+    return reply
+
+
 async def move_thread(verb: str, codex: Codex, arguments: OnThread, call: Call) -> Reply:
     thread_id = arguments.threadId
     await codex.policy_of(thread_id)
-    async with codex.threads.lease(thread_id), codex.connect() as app:
-        reply = await app.change_once_unloaded(f"thread/{verb}", threadId=thread_id)
+    reply = await _change_at_rest(codex, f"thread/{verb}", thread_id)
     data = {"sourceThreadId": thread_id, "thread": _shown(reply.get("thread") or {})}
     return Reply(f"Thread {thread_id} is {verb}d.", data)
 
@@ -153,19 +160,19 @@ async def get_goal(codex: Codex, arguments: OnThread, call: Call) -> Reply:
 
 async def change_goal(verb: str, codex: Codex, arguments: OnThread, call: Call) -> Reply:
     """A running turn takes the change at once. Otherwise it is only stored."""
-    thread_id, method = arguments.threadId, f"thread/goal/{verb}"
     params = {k: v for k, v in msgspec.structs.asdict(arguments).items() if v is not None}
+    thread_id, method = params.pop("threadId"), f"thread/goal/{verb}"
     params["origin"] = "user"
     await codex.policy_of(thread_id)
-    if (session := codex.session_on(thread_id)) and session.job.accepted and session.follows_goal:
+    session = next((each for each in codex.sessions if each.thread_id == thread_id), None)
+    if session and session.job.accepted and session.follows_goal:
         async with session.goal_lock:
             if not session.closing:
-                session.note_goal(goal := (await session.app.change(method, **params)).get("goal"))
+                reply = await session.app.change(method, threadId=thread_id, **params)
+                session.note_goal(goal := reply.get("goal"))
                 return _as_reply({"threadId": thread_id, "goal": goal})
         await session.job.wait_ended()
-    async with codex.threads.lease(thread_id), codex.connect() as app:
-        await app.wait_unloaded(thread_id)  # or it would start on the goal, with nobody watching
-        goal = (await app.change_once_unloaded(method, **params)).get("goal")
+    goal = (await _change_at_rest(codex, method, thread_id, **params)).get("goal")
     data = {"threadId": thread_id, "goal": goal}
     waiting = goal and goal["status"] == "active"
     return Reply(

@@ -2,7 +2,6 @@
 
 import re
 from collections import deque
-from pathlib import Path
 from typing import Any, Protocol
 
 import msgspec
@@ -60,20 +59,18 @@ def _still_loaded(error: BaseException) -> bool:
 
 
 class AppServer:
-    def __init__(
-        self, generation: Generation, settings: Settings, user: UserHome, home: Path
-    ) -> None:
+    def __init__(self, generation: Generation, settings: Settings, user: UserHome) -> None:
         self.generation = generation
         self.user = user
-        self.home = home
         self.cancel_grace = max(settings.codex_cancel_grace, 1)
         self.pid = 0
+        self.exit_status: int | None = None
         self.version: tuple[int, ...] = ()
         self.peer = jsonrpc.Peer()
         self.listeners: dict[str, Listener] = {}
         self.sole_user: Listener | None = None  # gets its subagents' events too
-        self.loaded: set[str] = set()
-        self.resting: dict[str, tuple[object, float]] = {}  # oldest first
+        self.loaded: set[str] = set()  # until Codex says that it has closed them
+        self.resting: dict[str, tuple[object, float]] = {}  # not let go of yet, oldest first
         self.rate_limits: Json = {}
         self.signed_in = True
         self._settings = settings
@@ -81,9 +78,13 @@ class AppServer:
         self._someone_rests = trio.Event()
         self._models: list[Json] | None = None
 
+    async def request(self, method: str, **params: object) -> Any:
+        """The caller bounds the wait. Unlike with `read` and `change`, silence ends no server."""
+        return await self._answer_to(self.peer.request(method, params)[1], changes=False)
+
     async def read(self, method: str, **params: object) -> Any:
         with trio.move_on_after(READ_TIMEOUT):
-            return await self.answer_to(self.peer.request(method, params)[1], changes=False)
+            return await self.request(method, **params)
         self.generation.retire()
         message = f"Codex did not answer {method} within {READ_TIMEOUT} s; call again"
         raise ToolError("codex_app_server_timeout", message)
@@ -105,7 +106,7 @@ class AppServer:
             self.generation.stop()
             raise outcome_unknown()
         with trio.CancelScope(shield=True):  # The cancel is felt at the caller's next await.
-            return await self.answer_to(pending, changes=True)
+            return await self._answer_to(pending, changes=True)
 
     async def change_once_unloaded(self, method: str, **params: object) -> Any:
         """For a thread that this or another server has finished with, but may not have let go."""
@@ -117,7 +118,7 @@ class AppServer:
         )
         return await retrying(self.change, method, **params)
 
-    async def answer_to(self, pending: jsonrpc.Pending, *, changes: bool) -> Any:
+    async def _answer_to(self, pending: jsonrpc.Pending, *, changes: bool) -> Any:
         try:
             return await pending.result()
         except jsonrpc.Closed:
@@ -183,9 +184,6 @@ class AppServer:
                     self.let_go(thread_id)
                 await trio.sleep_until(until)
 
-    async def read_from(self, stream: trio.abc.ReceiveStream) -> None:
-        await self.peer.read(stream, self._on_frame, self._on_oversized)
-
     def listen(self, thread_id: str, listener: Listener) -> None:
         """News of a new thread's MCP servers can come before its id does."""
         self.listeners[thread_id] = listener
@@ -199,7 +197,7 @@ class AppServer:
         for listener in self.listeners.values():
             listener.wake()
 
-    def _on_frame(self, frame: jsonrpc.Frame) -> None:
+    def on_frame(self, frame: jsonrpc.Frame) -> None:
         address = _ADDRESS.decode(frame.params)
         thread_id = (address and address.threadId) or ""
         if frame.method in ("thread/closed", "thread/archived"):
@@ -217,7 +215,7 @@ class AppServer:
         error = {"code": jsonrpc.METHOD_NOT_FOUND, "message": "not supported by this client"}
         self.peer.send(id=request.id, error=error)
 
-    def _on_oversized(self, line: jsonl.Oversized) -> None:
+    def on_oversized(self, line: jsonl.Oversized) -> None:
         ends = line.head + line.tail
         owners = [each for key, each in self.listeners.items() if key.encode() in ends]
         for listener in owners or self.listeners.values():  # If it could be anyone's answer.

@@ -12,7 +12,7 @@ from mcp_agents.jobs.engine import shutting_down
 from mcp_agents.jobs.job import Dialect, Job
 from mcp_agents.jobs.runtime import Runtime
 from mcp_agents.providers.codex.app_server import AppServer
-from mcp_agents.providers.codex.home import Logins, unavailable
+from mcp_agents.providers.codex.home import Logins, UserHome, unavailable
 from mcp_agents.providers.codex.launch import PROFILES, open_app_server
 from mcp_agents.providers.codex.session import Session
 from mcp_agents.providers.codex.sidecars import Sidecars
@@ -33,7 +33,7 @@ class Codex(Runtime):
     async def start_services(self) -> None:
         self.threads = Threads(self)
         self.sessions: list[Session] = []
-        self.sidecars = Sidecars(self, lambda: self.sessions)
+        self.sidecars = Sidecars(self, self.sessions)
         self._unloads = True
         self.logins = Logins()
         await self.supervisor.start_service("sidecars", self.sidecars.open())
@@ -106,9 +106,6 @@ class Codex(Runtime):
                 self.sessions.remove(session)
                 self.sidecars.changed()
 
-    def session_on(self, thread_id: str) -> Session | None:
-        return next((each for each in self.sessions if each.thread_id == thread_id), None)
-
     async def load(
         self, app: AppServer, method: str, policy: Policy, *, config: Json, **params: object
     ) -> Json:
@@ -118,8 +115,8 @@ class Codex(Runtime):
         drop the denial of our state.
         """
         wanted = app.user.mcp_servers(self.settings.codex_mcp_servers)
-        if self.settings.codex_shared_home:
-            others = app.user.config.get("mcp_servers", {}).keys() - wanted.keys()
+        if self.settings.codex_shared_home:  # Codex reads that config afresh for each thread.
+            others = UserHome.read().config.get("mcp_servers", {}).keys() - wanted.keys()
             wanted = {name: {"enabled": False} for name in others}
         thread_config = {
             "model_reasoning_effort": policy.effort,

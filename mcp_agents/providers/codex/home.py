@@ -135,12 +135,20 @@ class UserHome:
         }
         return config
 
-    def key_variables(self) -> list[str]:
-        """Variables that hold what Codex signs in with, which its commands have no use for."""
+    def hiding_keys(self) -> Json:
+        """The setting that keeps what Codex signs in with from its commands."""
         provider = self.config.get("model_providers", {}).get(self.config.get("model_provider"), {})
         names = [provider.get("env_key"), *provider.get("env_http_headers", {}).values()]
-        signs_in = self.api_key and not self.has_custom_provider
-        return [name for name in (*names, *(API_KEY_VARIABLES if signs_in else ())) if name]
+        if self.api_key and not self.has_custom_provider:
+            names += API_KEY_VARIABLES
+        if not (names := [name for name in names if name]):
+            return {}
+        policy = self.config.get("shell_environment_policy", {})
+        if "filters" not in policy:
+            return {"shell_environment_policy.exclude": [*policy.get("exclude", []), *names]}
+        # An `exclude` list would displace these. Codex ignores their case, and refuses duplicates.
+        filters = policy["filters"] | dict.fromkeys(names, "exclude")
+        return {"shell_environment_policy.filters": {k.upper(): v for k, v in filters.items()}}
 
 
 def login_rejected() -> ToolError:

@@ -47,10 +47,8 @@ def required_settings(runtime: Runtime, user: UserHome) -> Json:
         "check_for_update_on_startup": False,
         "allow_login_shell": False,
         "notify": [],
+        **user.hiding_keys(),
     }
-    if keys := user.key_variables():
-        excluded = user.config.get("shell_environment_policy", {}).get("exclude", [])
-        settings["shell_environment_policy.exclude"] = [*excluded, *keys]
     if user.api_key:
         settings["cli_auth_credentials_store"] = "ephemeral"
     return settings | {f"features.{name}": False for name in FEATURES_OFF}
@@ -69,17 +67,14 @@ async def _prepare(home: Path, user: UserHome, stack: AsyncExitStack) -> int:
     return lock
 
 
-async def _handshake(app: AppServer) -> None:
+async def _handshake(app: AppServer, home: Path) -> None:
     client = {"name": "mcp-agents", "title": "mcp-agents", "version": __version__}
     capabilities = {"experimentalApi": True, "optOutNotificationMethods": ["turn/diff/updated"]}
-    _, pending = app.peer.request(
-        "initialize", {"clientInfo": client, "capabilities": capabilities}
-    )
-    hello = await app.answer_to(pending, changes=False)
+    hello = await app.request("initialize", clientInfo=client, capabilities=capabilities)
     app.version = children.parse_version(hello.get("userAgent", "")) or (0,)
     if app.version < OLDEST:
         raise _incompatible(f"Codex {children.dotted(app.version)} is too old")
-    if os.path.realpath(hello.get("codexHome", "")) != os.path.realpath(app.home):
+    if os.path.realpath(hello.get("codexHome", "")) != os.path.realpath(home):
         raise unavailable("`codex` ignored CODEX_HOME; put the real program on PATH, not a wrapper")
     app.peer.send(method="initialized")
 
@@ -89,18 +84,22 @@ def _incompatible(problem: str) -> ToolError:
     return ToolError("codex_app_server_incompatible", message)
 
 
-async def _diagnose(stderr: children.Stderr) -> ToolError:
+async def _diagnose(failure: Exception, status: int | None, stderr: children.Stderr) -> ToolError:
     """Why a start failed. Only now is the version worth a process of its own."""
     try:
-        version = await children.probe_version("codex")
+        if (version := await children.probe_version("codex")) < OLDEST:
+            return _incompatible(f"Codex {children.dotted(version)} is too old")
     except LookupError as reason:
-        return _incompatible(f"`codex --version` does not work ({reason})")
-    if version < OLDEST:
-        return _incompatible(f"Codex {children.dotted(version)} is too old")
+        # Whatever killed the server may kill or starve the probe too, which proves nothing.
+        ended_by_itself = status is not None and 0 <= status < 128
+        if str(reason) == "missing" or (str(reason) == "unreadable" and ended_by_itself):
+            return _incompatible(f"`codex --version` does not work ({reason})")
     # Its first line only: the rest may quote the user's config.
     errors = [line for line in stderr.tail().splitlines() if line.startswith("Error")]
-    said = errors[-1][:300] if errors else "it gave no reason"
-    return unavailable(f"Codex did not start ({said}); check that `codex app-server` runs")
+    said = errors[-1][:300] if errors else failure if status is None else f"exit status {status}"
+    return unavailable(
+        f"Codex did not start ({said}); call again, or check that `codex app-server` runs"
+    )
 
 
 def origin_only(line: str) -> str:
@@ -121,7 +120,7 @@ async def _watch(tree: ProcessTree) -> None:
 
 async def _read(app: AppServer, tree: ProcessTree) -> None:
     try:
-        await app.read_from(tree.stdout)
+        await app.peer.read(tree.stdout, app.on_frame, app.on_oversized)
     except ValueError as error:
         raise Died(error) from None
     finally:
@@ -142,7 +141,7 @@ async def open_app_server(runtime: Runtime, generation: Generation) -> AsyncIter
     overrides = [
         word for pair in required_settings(runtime, user).items() for word in override(*pair)
     ]
-    app, started = AppServer(generation, settings, user, home), False
+    app, started = AppServer(generation, settings, user), False
     try:
         async with AsyncExitStack() as stack:
             try:
@@ -168,7 +167,7 @@ async def open_app_server(runtime: Runtime, generation: Generation) -> AsyncIter
             nursery.start_soon(_watch, tree)
             nursery.start_soon(app.let_go_of_resting)
             with trio.fail_after(settings.init_timeout):
-                await _handshake(app)
+                await _handshake(app, home)
             for lock in start_lock:
                 (home / INDEXED).touch(0o600)
                 fcntl.flock(lock, fcntl.LOCK_UN)  # the keeper's copy too
@@ -185,14 +184,14 @@ async def open_app_server(runtime: Runtime, generation: Generation) -> AsyncIter
             f"Codex did not start within {settings.init_timeout:g} s; if it is indexing a long "
             "history, raise MCP_AGENTS_CODEX_APP_INIT_TIMEOUT_MS"
         ) from None
-    except (Died, OSError):
+    except (Died, OSError) as failure:
         if started:
             raise
-        raise await _diagnose(stderr) from None
+        raise await _diagnose(failure, app.exit_status, stderr) from None
 
 
 async def _let_exit(app: AppServer, tree: ProcessTree) -> None:
     """An idle server exits at the end of its input, and finishes its writes first."""
     tree.stdin.close()
     with trio.move_on_after(0 if app.listeners else 0.25, shield=True):
-        await tree.wait()
+        app.exit_status = await tree.wait()

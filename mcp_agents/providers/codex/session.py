@@ -202,7 +202,7 @@ class Session:
             answers = await self.job.ask(interaction)
             if isinstance(answers, dict) and (message := requests.as_message(questions, answers)):
                 await self.steer(message)
-                left = [q for q in self.job.facts.pop("questions") if not answers.get(q["id"])]
+                left = [q for q in self.job.facts.pop("questions", ()) if not answers.get(q["id"])]
                 self.job.facts.update({"questions": left} if left else {})
 
     # What the job does.
@@ -255,27 +255,28 @@ class Session:
             raise not_active("codex", self.thread_id) if ended else error from None
         return {"turnId": turn_id}
 
-    async def set_goal(self, **fields: object) -> Json:
+    async def set_goal(self, **fields: object) -> None:
         reply = await self.app.change("thread/goal/set", threadId=self.thread_id, **fields)
-        goal: Json = reply["goal"]
-        self.note_goal(goal)
-        return goal
+        self.note_goal(reply["goal"])
 
     async def release(self, *, stopped: bool) -> None:
         """Stop the goal, the turn and its commands, then let go. The caller bounds this."""
         self.closing = True
         self.wake()
+        request = partial(self.app.request, threadId=self.thread_id)
         async with self.goal_lock:
             if self.goal_active and stopped:
-                await self._undo("thread/goal/set", status="paused")
+                with suppress(ToolError):  # The turn must be interrupted all the same.
+                    await request("thread/goal/set", status="paused")
+                    self.goal_active = False
         if self.had_goal:
-            if stopped:
+            if stopped and not self.goal_active:
                 self.job.warn("the thread's goal is paused; codex-goal-set resumes it")
             await trio.sleep(GOAL_SETTLING)
         while self.turn and not self.app.peer.closed:
             if self.turn.id:  # Codex refuses an interrupt until it has announced the turn.
                 with suppress(ToolError):
-                    await self._undo("turn/interrupt", turnId=self.turn.id)
+                    await request("turn/interrupt", turnId=self.turn.id)
             if self.turn:
                 with trio.move_on_after(INTERRUPT_RETRY):
                     await self._news.wait()
@@ -283,16 +284,11 @@ class Session:
             return
         self.app.loaded.add(self.thread_id)  # News of its previous unloading may have come late.
         if stopped or self._ran_commands:
-            await self._undo("thread/backgroundTerminals/clean")
+            await request("thread/backgroundTerminals/clean")
         if stopped or self.had_goal:
-            await self._undo("thread/unsubscribe")
+            await request("thread/unsubscribe")
         else:
             self.app.rest(self.thread_id, self.loaded_as)
-
-    async def _undo(self, method: str, **params: object) -> None:
-        # Unlike `change`, its silence ends no other turn.
-        _, pending = self.app.peer.request(method, {"threadId": self.thread_id} | params)
-        await self.app.answer_to(pending, changes=True)
 
 
 def _unreadable(method: str | None) -> ToolError:

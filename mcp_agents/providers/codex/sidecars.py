@@ -3,7 +3,7 @@
 import os
 import shutil
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -55,16 +55,13 @@ def _is_alive(sidecar: Path) -> bool:
 
 
 class Sidecars:
-    def __init__(self, runtime: Runtime, sessions: Callable[[], list[Session]]) -> None:
+    def __init__(self, runtime: Runtime, sessions: list[Session]) -> None:
         self.child: Json = {"childPid": None, "generation": 0}
         self._runtime = runtime
         self._sessions = sessions
         self._started = iso(time.time())
         self._changed = trio.Event()
-
-    @property
-    def _directory(self) -> Path:
-        return self._runtime.state_dir / "bridges" / Path(self._runtime.presence.address).name
+        self._directory = runtime.state_dir / "bridges" / Path(runtime.presence.address).name
 
     def changed(self) -> None:
         self._changed.set()
@@ -83,7 +80,7 @@ class Sidecars:
         common["projectCwd"] = jsonl.scrub(str(self._runtime.project.root))
         address = self._runtime.presence.address
         owner = {"pid": os.getpid(), "startedAt": self._started, "address": address}
-        turns = {"bridgePid": os.getpid(), "turns": [_turn(s, now) for s in self._sessions()]}
+        turns = {"bridgePid": os.getpid(), "turns": [_turn(s, now) for s in self._sessions]}
         for name, own in (("owner.json", owner), ("active-turns.json", turns)):
             state.write_atomically(directory / name, msgspec.json.encode(common | own))
 

@@ -20,7 +20,6 @@ NEARLY_SPENT = 90
 
 class Item(msgspec.Struct):
     type: str
-    id: str = ""
     text: str = ""
     phase: str | None = None
     delivery: str | None = None

@@ -127,8 +127,9 @@ async def _converse(
         job.warn("too many jobs are running, so the goal is paused; codex-goal-set resumes it")
         return answer
     await frame.aclose()
+    model = job.facts["model"]
     session.job = job = await codex.jobs.hand_over(job, answer, GOAL_TOOL, "goalJobId")
-    job.steer = session.steer
+    job.steer, job.facts["model"] = session.steer, model
     await frame.enter_async_context(turn_frame(codex, job, policy))
     answer = ""
     while ended := await session.next_turn(GOAL_PATIENCE):
