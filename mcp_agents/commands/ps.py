@@ -13,6 +13,7 @@ from rich.tree import Tree
 from mcp_agents.commands import terminal
 from mcp_agents.commands.terminal import Sighting, duration, one_line
 from mcp_agents.commands.usage import Parser
+from mcp_agents.jobs import control
 from supervisors import Node
 
 
@@ -52,7 +53,7 @@ async def _show(options: argparse.Namespace) -> None:
     if options.json:
         rows = [
             msgspec.to_builtins(each.job)
-            | {"project": each.project, "pid": terminal.pid_of(each.address)}
+            | {"project": each.project, "pid": control.pid_of(each.address)}
             for each in jobs
         ]
         trees = [{"pid": p, "provider": b.provider, "tree": b.tree} for p, b in bridges.items()]

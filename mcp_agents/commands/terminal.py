@@ -92,10 +92,6 @@ class Survey:
         return sorted(seen, key=lambda each: -each.job.elapsed_seconds)
 
 
-def pid_of(address: str) -> int:
-    return int(os.path.basename(address).partition("-")[0])
-
-
 async def survey(only: str | None = None) -> Survey:
     async def ask(address: str) -> None:
         with suppress(ToolError, msgspec.ValidationError), trio.move_on_after(PATIENCE):
@@ -105,7 +101,7 @@ async def survey(only: str | None = None) -> Survey:
             except control.Unreachable:
                 pass
             return
-        found.problems.append(f"the bridge with pid {pid_of(address)} does not answer")
+        found.problems.append(f"the bridge with pid {control.pid_of(address)} does not answer")
 
     found = Survey()
     async with trio.open_nursery() as nursery:
@@ -115,16 +111,13 @@ async def survey(only: str | None = None) -> Survey:
 
 
 async def stored(stores: list[Store], prefix: str = "") -> list[Sighting]:
-    """Oldest first. A job whose owner has ended is never shown as running."""
+    """Oldest first."""
     found = []
     for store in stores:
         try:
             for head in await store.heads():
                 if not head.id.startswith(prefix):
                     continue
-                if not head.terminal and not control.is_alive(head.owner):
-                    head = await store.load(head.id) or head  # It may have ended just before.
-                    head = head if head.terminal else head.orphaned(head.tool.partition("-")[0])
                 job = overview.of_record(head)
                 job.elapsed_seconds = round(time.time() - head.created, 1)
                 job.last_activity_seconds = round(max(job.elapsed_seconds - head.elapsed, 0), 1)

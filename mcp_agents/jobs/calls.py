@@ -127,7 +127,7 @@ async def _detach(runtime: Runtime, tool: str, arguments: Any) -> Reply:
             "this bridge runs under a delegated agent, and all that it starts ends with that "
             "agent; call again without detach",
         )
-    stored = await runtime.jobs.stored(unfinished=True)
+    stored = await runtime.jobs.store.heads(unfinished=True)
     active = sum(record.detached and record.state != "starting" for record in stored)
     if (active := active + runtime.owners_starting) >= MAX_ACTIVE:
         raise runtime.jobs.capacity_error(active, active)

@@ -44,6 +44,10 @@ def run_dir() -> Path:
     return state.state_root() / "run"
 
 
+def pid_of(address: str) -> int:
+    return int(os.path.basename(address).partition("-")[0])
+
+
 def is_alive(address: str) -> bool:
     return state.is_locked(Path(f"{address}.lock"))
 
@@ -137,7 +141,7 @@ async def ask(address: str, request: Request) -> Reply:
 
 
 def unresponsive(address: str) -> ToolError:
-    pid = os.path.basename(address).partition("-")[0]
+    pid = pid_of(address)
     message = f"the bridge that owns the job (pid {pid}) does not answer; retry, or end it"
     return ToolError("job_owner_unresponsive", message)
 

@@ -9,7 +9,6 @@ import trio
 
 from mcp_agents import log
 from mcp_agents.errors import ToolError
-from mcp_agents.jobs import control
 from mcp_agents.jobs.job import Dialect, Job, Plan
 from mcp_agents.jobs.record import Record
 from mcp_agents.jobs.store import RETENTION, Store
@@ -91,33 +90,12 @@ class Engine:
                 await self._released.wait()
 
     async def recall(self, job_id: str) -> Record | None:
-        """A stored job. One whose owner has ended is never shown as running."""
         record = self._recalled
         if not record or record.id != job_id or _ended(record) < time.time() - RETENTION:
             record = await self.store.load(job_id)
-        if record and not record.terminal and not control.is_alive(record.owner):
-            return await self._bury(record)
         if record and record.terminal:
             self._recalled = record
         return record
-
-    async def _bury(self, record: Record) -> Record:
-        """Close the record of a job whose owner has ended, unless the owner did so just before."""
-        latest = await self.store.load(record.id) or record
-        if latest.terminal:
-            return latest
-        await self._save_quietly(buried := latest.orphaned(self.dialect.name))
-        return buried
-
-    async def stored(self, *, unfinished: bool = False) -> list[Record]:
-        """Stored jobs without their results, with those of dead owners closed."""
-        records = [
-            record
-            if record.terminal or control.is_alive(record.owner)
-            else await self._bury(record)
-            for record in await self.store.heads(unfinished=unfinished)
-        ]
-        return [record for record in records if not (unfinished and record.terminal)]
 
     @property
     def is_full(self) -> bool:

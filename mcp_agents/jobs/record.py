@@ -36,8 +36,9 @@ class Record(msgspec.Struct, kw_only=True):
     def thread_id(self) -> str | None:
         return self.facts.get("threadId")
 
-    def orphaned(self, name: str) -> "Record":
-        """The last record of a job whose owner ended first. `name` is the provider's."""
+    def orphaned(self) -> "Record":
+        """The last record of a job whose owner ended first."""
+        name = self.tool.partition("-")[0]
         message = (
             "the bridge that ran this job ended first, which stopped the job; it was not "
             "repeated, so check the workspace, then reply to its thread or start again"

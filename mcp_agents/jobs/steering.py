@@ -54,7 +54,7 @@ async def _elsewhere(runtime: Runtime, call: Call) -> list[Record]:
     records = []
     if not call.remote:
         with suppress(ToolError):  # A broken store must not cut us off from our own jobs.
-            records = await runtime.jobs.stored(unfinished=True)
+            records = await runtime.jobs.store.heads(unfinished=True)
     return [each for each in records if each.owner != runtime.jobs.owner and runtime.sees(each)]
 
 

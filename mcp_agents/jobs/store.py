@@ -18,6 +18,7 @@ import trio
 
 from mcp_agents import jsonl, state
 from mcp_agents.errors import ToolError
+from mcp_agents.jobs import control
 from mcp_agents.jobs.record import Record
 
 T = TypeVar("T")
@@ -37,7 +38,7 @@ SAVE = """INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
 
 
 class Store:
-    """Every method raises `ToolError` if the file cannot be used."""
+    """Never shows the job of a dead owner as running. Raises `ToolError` if it cannot be used."""
 
     def __init__(self, directory: Path) -> None:
         self.path = directory / FILE_NAME
@@ -51,6 +52,22 @@ class Store:
         await self._transact(lambda db: db.execute(SAVE, row))
 
     async def load(self, job_id: str) -> Record | None:
+        record = await self._read(job_id)
+        return record and await self._checked(record)
+
+    async def heads(self, *, unfinished: bool = False) -> list[Record]:
+        """Newest first, and perhaps without their commentary and results."""
+
+        def read(db: sqlite3.Connection) -> list[Record]:
+            query = "SELECT record FROM jobs WHERE ended IS NULL OR NOT ? ORDER BY created DESC"
+            rows = db.execute(query, (unfinished,))
+            return [msgspec.json.decode(head, type=Record) for (head,) in rows]
+
+        found = await self._transact(read) if self.path.exists() else []
+        records = [await self._checked(record) for record in found]
+        return [record for record in records if not (unfinished and record.terminal)]
+
+    async def _read(self, job_id: str) -> Record | None:
         def read(db: sqlite3.Connection) -> Record | None:
             query = "SELECT record, commentary, result FROM jobs WHERE id = ?"
             if not (row := db.execute(query, (job_id,)).fetchone()):
@@ -61,15 +78,14 @@ class Store:
 
         return await self._transact(read) if self.path.exists() else None
 
-    async def heads(self, *, unfinished: bool = False) -> list[Record]:
-        """Newest first, without their commentary and results."""
-
-        def read(db: sqlite3.Connection) -> list[Record]:
-            query = "SELECT record FROM jobs WHERE ended IS NULL OR NOT ? ORDER BY created DESC"
-            rows = db.execute(query, (unfinished,))
-            return [msgspec.json.decode(head, type=Record) for (head,) in rows]
-
-        return await self._transact(read) if self.path.exists() else []
+    async def _checked(self, record: Record) -> Record:
+        """Close the record of a job whose owner has ended, unless the owner did so just before."""
+        if record.terminal or control.is_alive(record.owner):
+            return record
+        if not (record := await self._read(record.id) or record).terminal:
+            with suppress(ToolError):
+                await self.save(record := record.orphaned())
+        return record
 
     async def _transact(self, operation: Callable[[sqlite3.Connection], T]) -> T:
         try:

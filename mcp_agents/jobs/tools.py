@@ -172,7 +172,7 @@ async def jobs(runtime: Runtime, arguments: Arguments, call: Call) -> Reply:
     rows: list[Json] = []
     notes: Json = {}
     try:
-        records = {record.id: record for record in await runtime.jobs.stored()} | own
+        records = {record.id: record for record in await runtime.jobs.store.heads()} | own
     except ToolError as error:
         if not own:
             raise

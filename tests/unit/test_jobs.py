@@ -1,5 +1,6 @@
 """The engine and the job tools, with scripted work, on a mock clock and at real deadlines."""
 
+import hashlib
 import json
 import os
 import resource
@@ -8,6 +9,7 @@ import sqlite3
 import time
 from contextlib import asynccontextmanager, closing, contextmanager
 
+import msgspec
 import pytest
 import trio
 import trio.testing
@@ -16,8 +18,10 @@ from mcp_agents.errors import ToolError
 from mcp_agents.jobs import calls, store
 from mcp_agents.jobs.interactions import Interaction
 from mcp_agents.jobs.job import Dialect, Plan
+from mcp_agents.jobs.record import Record
 from mcp_agents.jobs.runtime import Project, Provider, Runtime, open_runtime
 from mcp_agents.jobs.tools import job_tools
+from mcp_agents.providers.threads import Threads
 from mcp_agents.settings import Settings
 from mcp_agents.tools import Call
 
@@ -325,3 +329,28 @@ async def test_a_store_of_version_1_opens(bridge, autojump_clock):
             db.execute("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?)", row)
         page = await runtime.tool("result", jobId="old")
     assert (page["text"], page["threadId"]) == ("answer", "t")
+
+
+async def test_a_thread_policy_of_version_1_opens(bridge, autojump_clock):
+    worktree = {"path": "/w", "branch": "b", "git_dir": "/g/w", "common_dir": "/g", "origin": "/o"}
+    stored = {"version": 1, "cwd": "/w/app", "sandbox": "workspace-write", "model": "m"}
+    stored |= {"effort": "low", "subagents": True, "worktree": worktree}
+    async with bridge() as runtime:
+        path = runtime.state_dir / "threads" / f"{hashlib.sha256(b'thread').hexdigest()}.json"
+        path.parent.mkdir(parents=True)
+        path.write_text(json.dumps(stored))
+        assert stored.items() <= msgspec.to_builtins(Threads(runtime).load("thread")).items()
+
+
+async def test_a_dead_bridges_job_expires_in_a_project_never_used_again(
+    bridge, autojump_clock, tmp_path, monkeypatch
+):
+    forgotten = store.Store(tmp_path / ".local/state/mcp-agents/codex/projects/other/v1")
+    await forgotten.save(Record(id="lost", tool="codex-start", owner="/gone", created=time.time()))
+    async with bridge():
+        await trio.sleep(61)
+        tomorrow = time.time() + 24 * 3600 + 1
+        monkeypatch.setattr(time, "time", lambda: tomorrow)
+        await trio.sleep(3600)
+    with closing(sqlite3.connect(forgotten.path)) as db:
+        assert db.execute("SELECT id FROM jobs").fetchall() == []
