@@ -1,6 +1,9 @@
-"""An agent CLI that is run once for each piece of work, and the tool that asks it one question."""
+"""An agent CLI that is run anew for each piece of work, and the tool that asks it one question."""
 
 import errno
+import os
+import shutil
+import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -9,9 +12,11 @@ from typing import Annotated
 import trio
 from msgspec import Meta
 
-from mcp_agents import children, jsonrpc, log
+from mcp_agents import children, jsonrpc, log, state
 from mcp_agents.errors import InvalidArguments, ToolError
+from mcp_agents.jobs import control
 from mcp_agents.jobs.runtime import Runtime
+from mcp_agents.providers.threads import Policy
 from mcp_agents.tools import Arguments, Json, Text, Tool, as_json
 from supervisors import ProcessTree, open_companions, open_process_tree
 
@@ -114,6 +119,30 @@ async def open_cli(
         raise unavailable(
             runtime.name, f"{argv[0]} cannot start ({error.strerror})", install
         ) from None
+
+
+def make_scratch(runtime: Runtime, kind: str) -> Path:
+    """A private directory named after this bridge, which the caller removes. Raises `OSError`."""
+    prefix = f"{os.path.basename(runtime.presence.address)}."
+    return Path(tempfile.mkdtemp(prefix=prefix, dir=state.private_dir(runtime.state_dir / kind)))
+
+
+def sweep_scratch(runtime: Runtime, kind: str) -> None:
+    """What a killed bridge left there has copies of the user's settings, which may hold a key."""
+    for scratch in (runtime.state_dir / kind).glob("*.*"):
+        if not control.is_alive(str(control.run_dir() / scratch.stem)):
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def check_unmoved(runtime: Runtime, thread_id: str, policy: Policy) -> None:
+    """Before a reply: the sandbox would follow a link that has taken the place of `cwd`."""
+    try:
+        if runtime.check_workspace(policy.cwd, policy.sandbox) != policy.cwd:
+            problem = f"the thread's cwd {policy.cwd} has become a link"
+            raise ToolError("cwd_not_found", f"{problem}; restore it, or start a new thread")
+    except ToolError as error:
+        error.fields["threadId"] = thread_id
+        raise
 
 
 def unavailable(name: str, problem: str, remedy: str) -> ToolError:

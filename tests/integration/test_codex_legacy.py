@@ -5,13 +5,14 @@ import sys
 
 import pytest
 
+from mcp_agents import state
 from tests.support.client import RpcError
 from tests.support.codex import sign_in, use_openai
 from tests.support.world import CODEX, OLD_CODEX, installed, until
 
 LEGACY = "--provider", "codex-legacy"
 NINE = "codex reply start reply-start status commentary result cancel peek"
-# Sends the event that the prompt names, and never the response.
+# Sends the event that the prompt names, and never the response. The model "lax" has no sandbox.
 FORGETFUL = f"""#!{sys.executable}
 import json, os, sys
 
@@ -21,8 +22,13 @@ for frame in map(json.loads, sys.stdin):
     if frame["method"] == "initialize":
         print(json.dumps(dict(id=frame["id"], result=dict())), flush=True)
     elif frame["method"] == "tools/call":
-        for kind in ("session_configured", frame["params"]["arguments"]["prompt"]):
+        given = frame["params"]["arguments"]
+        config = given.get("config") or config
+        lax = config.get("model") == "lax"
+        profile = dict(id=":danger-full-access" if lax else config["default_permissions"])
+        for kind in ("session_configured", given["prompt"]):
             event = dict(type=kind, model="m", thread_id=str(os.getpid()), last_agent_message="Hi.")
+            event.update(active_permission_profile=profile)
             print(json.dumps(dict(method="codex/event", params=dict(msg=event))), flush=True)
 """
 
@@ -147,7 +153,7 @@ async def test_a_rejected_login_stops_new_turns_until_it_changes(world):
     async with world.bridge(*LEGACY, env=sign_in(world, "spent", lifetime=-60)) as client:
         for prompt in ("@http 401", "Never sent"):
             error = await client.refusal("codex", prompt=prompt, **where)
-            assert error["code"] == "codex_auth_invalidated"
+            assert (error["code"], error["content"]) == ("codex_auth_invalidated", error["message"])
         assert not any("Never sent" in json.dumps(each.body) for each in world.openai.requests)
         sign_in(world, "good", lifetime=86400)
         assert (await client.call("codex", prompt="Hello", **where)).text == "OK"
@@ -167,6 +173,33 @@ async def test_unanswered_turns_still_end_their_calls_and_idle_threads_are_limit
         with pytest.raises(RpcError) as caught:
             await client.call("codex-reply", prompt="turn_aborted", threadId=kept)
         assert (caught.value.code, caught.value.data["code"]) == (-32001, "codex_turn_interrupted")
+
+
+async def test_a_thread_gets_neither_another_sandbox_nor_another_folder(world):
+    world.script("codex", FORGETFUL)
+    (cwd := world.project / "sub").mkdir()
+    ask = {"prompt": "task_complete", "cwd": cwd, "sandbox": "workspace-write"}
+    async with world.bridge(*LEGACY, env={"MCP_AGENTS_CODEX_TERMINAL_GRACE_MS": "50"}) as client:
+        assert (await client.refusal("codex", **ask, model="lax"))["code"] == "codex_protocol_error"
+        assert not world.processes("mcp-server")
+        thread = (await client.call("codex", **ask))["threadId"]
+        cwd.rmdir()
+        cwd.symlink_to(world.bin)
+        error = await client.refusal("codex-reply", threadId=thread, prompt="task_complete")
+        assert (error["code"], error["threadId"]) == ("cwd_not_found", thread)
+
+
+async def test_no_home_outlives_a_failed_start_or_a_dead_bridge(world):
+    world.script("codex", FORGETFUL)
+    store = world.state / "codex-legacy/projects" / state.digest(world.project) / "v1/homes"
+    (store / "1-dead.x/home").mkdir(parents=True)
+    ask = {"prompt": "task_complete", "cwd": world.project, "sandbox": "read-only"}
+    async with world.bridge(*LEGACY, env={"MCP_AGENTS_CODEX_TERMINAL_GRACE_MS": "50"}) as client:
+        await client.call("codex", **ask)
+        (live,) = homes(world)
+        world.script("codex", "#!/no/such/interpreter\n")
+        assert (await client.refusal("codex", **ask))["code"] == "codex_app_server_unavailable"
+        assert homes(world) == [live]
 
 
 async def test_a_failed_turn_a_dead_server_and_a_newer_codex_each_cost_one_call(world):

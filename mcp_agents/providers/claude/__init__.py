@@ -6,8 +6,8 @@ from mcp_agents.jobs.runtime import Provider, Runtime
 from mcp_agents.jobs.steering import steering_tools
 from mcp_agents.jobs.tools import job_tools
 from mcp_agents.providers import PING
-from mcp_agents.providers.claude import confinement, plans
-from mcp_agents.providers.headless import Question, QuestionTool
+from mcp_agents.providers.claude import plans
+from mcp_agents.providers.headless import Question, QuestionTool, sweep_scratch
 from mcp_agents.tools import Tool
 
 INSTRUCTIONS = (
@@ -22,7 +22,7 @@ class Claude(Runtime):
         return Dialect("claude", "Claude", self.settings.timeout or 7200)
 
     async def start_services(self) -> None:
-        confinement.sweep_drafts(self)
+        sweep_scratch(self, "launches")
 
 
 _JOBS = job_tools("claude")

@@ -5,7 +5,6 @@ A Claude session remembers none of this, so it is built afresh for every turn.
 
 import os
 import shutil
-import tempfile
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -13,11 +12,11 @@ from pathlib import Path
 import msgspec
 
 from mcp_agents import state
-from mcp_agents.jobs import control
 from mcp_agents.jobs.job import Job
 from mcp_agents.jobs.runtime import Runtime
 from mcp_agents.providers.claude import preferences, sandbox
 from mcp_agents.providers.claude.turn import Launch
+from mcp_agents.providers.headless import make_scratch
 from mcp_agents.providers.threads import Policy
 from mcp_agents.tools import Json
 from mcp_agents.workspace import git
@@ -41,17 +40,6 @@ RULES = {
     ".git and agent settings are read-only, so leave your changes uncommitted.",
     "danger-full-access": "Your commands run without a sandbox.",
 }
-
-
-def _drafts(runtime: Runtime) -> Path:
-    return state.private_dir(runtime.state_dir / "launches")
-
-
-def sweep_drafts(runtime: Runtime) -> None:
-    """A killed bridge leaves its copies of the user's settings, which may hold a key."""
-    for draft in (runtime.state_dir / "launches").glob("*"):
-        if not control.is_alive(str(control.run_dir() / draft.name.partition(".")[0])):
-            shutil.rmtree(draft, ignore_errors=True)
 
 
 def _folders(cwd: Path) -> list[Path]:
@@ -133,9 +121,8 @@ async def confine(runtime: Runtime, job: Job, policy: Policy) -> AsyncIterator[L
     rules = f"{DELEGATED} {RULES[mode]}\n\n{preferences.instructions(folders, added, hidden)}"
     async with AsyncExitStack() as stack:
         try:
-            prefix = f"{os.path.basename(runtime.presence.address)}."
-            scratch = tempfile.TemporaryDirectory(prefix=prefix, dir=_drafts(runtime))
-            draft = Path(stack.enter_context(scratch))
+            draft = make_scratch(runtime, "launches")
+            stack.callback(shutil.rmtree, draft, ignore_errors=True)
             state.write_atomically(draft / "settings", msgspec.json.encode(settings, enc_hook=str))
             state.write_atomically(draft / "rules", rules.encode())
             await stack.enter_async_context(sandbox.tidied(runtime, cwd))

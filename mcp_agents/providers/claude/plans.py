@@ -12,7 +12,7 @@ from mcp_agents.jobs.runtime import Runtime
 from mcp_agents.providers import threads
 from mcp_agents.providers.claude.confinement import confine
 from mcp_agents.providers.claude.turn import Launch, Turn
-from mcp_agents.providers.headless import Question
+from mcp_agents.providers.headless import Question, check_unmoved
 from mcp_agents.providers.threads import Policy, Threads
 from mcp_agents.tools import AbsolutePath, Arguments, Json, Sandbox, Text
 
@@ -111,15 +111,7 @@ def new_thread(runtime: Runtime, arguments: NewThread) -> Plan:
 
 def follow_up(runtime: Runtime, arguments: FollowUp) -> Plan:
     thread_id, policy = arguments.threadId.lower(), _stored(runtime, arguments.threadId)
-    try:
-        if runtime.check_workspace(policy.cwd, policy.sandbox) != policy.cwd:
-            message = (
-                f"the thread's cwd {policy.cwd} has become a link; use forkFrom with a new cwd"
-            )
-            raise ToolError("cwd_not_found", message)
-    except ToolError as error:
-        error.fields["threadId"] = thread_id
-        raise
+    check_unmoved(runtime, thread_id, policy)
     _check_schema(arguments.outputSchema)
 
     async def work(job: Job) -> str:

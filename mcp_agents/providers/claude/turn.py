@@ -197,7 +197,7 @@ def _lost(attempt: Attempt, ending: str, stderr: str) -> ToolError:
 def _failure(result: Result, *, switched: bool) -> ToolError:
     reason = children.printable(result.result or "; ".join(result.errors) or result.subtype)[:1000]
     if result.api_error == "no_credential" or result.api_error_status == 401:
-        problem = "is not signed in" if result.api_error_status != 401 else "had its login rejected"
+        problem = "had its login rejected" if result.api_error_status == 401 else "is not signed in"
         return ToolError(
             "claude_auth_failed",
             f"Claude Code {problem}; run claude auth login, or set a valid ANTHROPIC_API_KEY. "
@@ -209,7 +209,11 @@ def _failure(result: Result, *, switched: bool) -> ToolError:
         message = f"the model needs usage credits, and {why}; add credits or choose another model"
         return ToolError("claude_credits_exhausted", message)
     if result.startup_failure_reason == "sandbox_required_unavailable":
-        return _no_sandbox(reason)
+        return ToolError(
+            "claude_sandbox_unavailable",
+            f"Claude's OS sandbox cannot start ({reason}), so nothing ran; install bubblewrap and "
+            "socat (apt-get install bubblewrap socat) and allow user namespaces, or use read-only",
+        )
     if result.startup_failure_reason == "resume_target_not_found":
         message = "Claude Code has no transcript of that thread (any more); start a new one"
         return ToolError("claude_thread_not_found", message)
@@ -217,11 +221,3 @@ def _failure(result: Result, *, switched: bool) -> ToolError:
         message = "no answer matched outputSchema; a reply can ask for another"
         return ToolError("output_schema_mismatch", message)
     return ToolError("claude_turn_failed", f"Claude Code failed: {reason}")
-
-
-def _no_sandbox(reason: str) -> ToolError:
-    return ToolError(
-        "claude_sandbox_unavailable",
-        f"Claude's OS sandbox cannot start ({reason}), so nothing ran; install bubblewrap and "
-        "socat (apt-get install bubblewrap socat) and allow user namespaces, or use read-only",
-    )

@@ -1,8 +1,7 @@
 """Codex, through the `codex mcp-server` that it had until 0.153. Nothing else imports this."""
 
-import math
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import trio
@@ -16,10 +15,10 @@ from mcp_agents.jobs.steering import steering_tools
 from mcp_agents.jobs.tools import job_tools
 from mcp_agents.providers.codex import arguments, launch
 from mcp_agents.providers.codex.home import Logins
-from mcp_agents.providers.codex_legacy.server import Server, open_server
+from mcp_agents.providers.codex_legacy.server import Server
+from mcp_agents.providers.headless import check_unmoved, sweep_scratch
 from mcp_agents.providers.threads import Policy, turn_frame
 from mcp_agents.tools import Call, Json, Reply, Tool
-from supervisors import OnDemand
 
 REMOVED_IN = (0, 154, 0)
 MAX_IDLE_THREADS = 16  # Each is a process.
@@ -35,12 +34,6 @@ class Continue(arguments.FollowUp):
     goal: str | None = None
 
 
-@dataclass(frozen=True)
-class Thread:
-    server: Server
-    policy: Policy
-
-
 class Legacy(Runtime):
     def dialect(self) -> Dialect:
         settings = self.settings
@@ -48,9 +41,10 @@ class Legacy(Runtime):
         return Dialect("codex", "Codex", settings.timeout or 7200, pacing, grace, "status")
 
     async def start_services(self) -> None:
-        self.idle: dict[str, Thread] = {}  # least recently used first
+        self.idle: dict[str, Server] = {}  # least recently used first
         self._version: tuple[int, ...] | None = None
         self.logins = Logins()
+        sweep_scratch(self, "homes")
 
     def goal(self, given: str | None) -> str | None:
         goal = ((self.settings.goal or "") if given is None else given).strip()
@@ -67,29 +61,28 @@ class Legacy(Runtime):
             self._version = None
             raise _incompatible(f"this is Codex {children.dotted(version)}")
 
-    async def run_turn(self, job: Job, thread: Thread, tool: str, given: Json) -> str:
+    async def run_turn(self, job: Job, server: Server, tool: str, given: Json) -> str:
         """A turn that does not complete takes its server, and so its commands, with it."""
-        generation = thread.server.generation
         async with AsyncExitStack() as frame:
             try:
-                await frame.enter_async_context(turn_frame(self, job, thread.policy))
-                answer = await thread.server.call(job, tool, given)
+                await frame.enter_async_context(turn_frame(self, job, server.policy))
+                answer = await server.call(job, tool, given)
+                self.idle[job.facts["threadId"]] = server
             except BaseException as error:
-                generation.stop()
+                server.task.cancel()
                 with trio.CancelScope(shield=True):
-                    await generation.closed.wait()
+                    await server.task.wait()
                 if isinstance(error, ToolError) and error.code == "codex_auth_invalidated":
-                    self.logins.rejected = thread.server.user.login_time
+                    self.logins.rejected = server.user.login_time
                 raise
-            self.idle[job.facts["threadId"]] = thread
             if len(self.idle) > MAX_IDLE_THREADS:
-                self.idle.pop(next(iter(self.idle))).server.generation.stop()
+                self.idle.pop(next(iter(self.idle))).task.cancel()
             job.answer = answer
         return answer
 
-    def find(self, thread_id: str) -> Thread:
-        if (thread := self.idle.get(thread_id)) and thread.server.generation.accepting:
-            return thread
+    def find(self, thread_id: str) -> Server:
+        if (server := self.idle.get(thread_id)) and not server.peer.closed:
+            return server
         if any(job.accepted and job.record.thread_id == thread_id for job in self.jobs.working()):
             message = "a turn is running on this thread; wait for it"
             raise ToolError("codex_thread_busy", message, threadId=thread_id)
@@ -128,15 +121,13 @@ def plan_thread(legacy: Legacy, asked: Ask) -> Plan:
 
     async def work(job: Job) -> str:
         await legacy.check_version()
-        servers = OnDemand(legacy.supervisor, "mcp-server", partial(open_server, legacy), idle=0)
-        async with servers.use() as server:
-            server.generation.idle = math.inf  # Only now: a start that nobody awaits must end.
-            # The server's own `-c` flags do not reach its threads.
-            settings = server.config | {k: v for k, v in config.items() if v is not None}
-            given = {"prompt": asked.prompt, "cwd": policy.cwd, "config": settings}
-            if goal := legacy.goal(asked.goal):
-                given["developer-instructions"] = goal
-            return await legacy.run_turn(job, Thread(server, policy), "codex", given)
+        server = Server(legacy, policy)
+        # The server's own `-c` flags do not reach its threads.
+        stated = server.config | {k: v for k, v in config.items() if v is not None}
+        given = {"prompt": asked.prompt, "cwd": policy.cwd, "config": stated}
+        if goal := legacy.goal(asked.goal):
+            given["developer-instructions"] = goal
+        return await legacy.run_turn(job, server, "codex", given)
 
     return Plan(work, policy.cwd, policy.sandbox)
 
@@ -144,13 +135,14 @@ def plan_thread(legacy: Legacy, asked: Ask) -> Plan:
 def plan_reply(legacy: Legacy, asked: Continue) -> Plan:
     legacy.logins.check()
     thread_id, policy = asked.threadId, legacy.find(asked.threadId).policy
+    check_unmoved(legacy, thread_id, policy)
     prompt = "\n\n".join(filter(None, [legacy.goal(asked.goal), asked.prompt]))
 
     async def work(job: Job) -> str:
-        thread, job.accepted = legacy.find(thread_id), True
+        server, job.accepted = legacy.find(thread_id), True
         del legacy.idle[thread_id]
         given = {"threadId": thread_id, "prompt": prompt}
-        return await legacy.run_turn(job, thread, "codex-reply", given)
+        return await legacy.run_turn(job, server, "codex-reply", given)
 
     return Plan(work, policy.cwd, policy.sandbox, thread_id)
 
@@ -160,6 +152,8 @@ def _blocking(planner: Planner) -> Handler:
         try:
             return await blocking(planner)(legacy, asked, call)
         except ToolError as error:
+            if error.code == "codex_auth_invalidated":
+                error.fields["content"] = error.message  # as in an answer
             if error.code not in UNANSWERED:
                 raise
             raise ProtocolError(NO_ANSWER, error.code, error.message, **error.fields) from None

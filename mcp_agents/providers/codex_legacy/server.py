@@ -6,22 +6,22 @@ leaves them running. Only the end of the process tree does, and that must cost n
 
 import math
 import shlex
-import tempfile
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from pathlib import Path
+import shutil
+from contextlib import closing, suppress
 
 import msgspec
 import trio
 
-from mcp_agents import __version__, children, jsonl, jsonrpc, state
+from mcp_agents import __version__, children, jsonl, jsonrpc, log
 from mcp_agents.errors import ToolError
 from mcp_agents.jobs.job import Job
 from mcp_agents.jobs.runtime import Runtime
 from mcp_agents.providers.codex import launch, requests
 from mcp_agents.providers.codex.home import UserHome, furnish, login_rejected, override, unavailable
+from mcp_agents.providers.headless import make_scratch
+from mcp_agents.providers.threads import Policy
 from mcp_agents.tools import Json
-from supervisors import Generation, open_companions, open_process_tree
+from supervisors import ProcessTree, open_companions, open_process_tree
 
 NO_THREAD = "it was not repeated and its thread has ended; check the workspace, then call codex"
 ACTIVITY = {"exec_command_begin": "running a command", "patch_apply_begin": "making an edit"}
@@ -34,22 +34,67 @@ _PARAMS = msgspec.json.Decoder(Json | None)
 
 
 class Server:
-    def __init__(self, runtime: Runtime, generation: Generation, user: UserHome) -> None:
-        self.generation, self.user = generation, user
-        self.config = launch.required_settings(runtime, user)
-        self.peer = jsonrpc.Peer(jsonrpc="2.0")
+    """Starts at once, and lives until it is stopped, it dies or the runtime ends."""
+
+    def __init__(self, runtime: Runtime, policy: Policy) -> None:
+        self.policy, self.user = policy, UserHome.read()
+        self.config = launch.required_settings(runtime, self.user)
+        self.peer = jsonrpc.Peer(jsonrpc="2.0")  # closed as soon as the server is of no more use
         self._runtime = runtime
         # None marks the answer, which must not overtake the events before it.
         self._post, self._inbox = trio.open_memory_channel[jsonrpc.Frame | None](math.inf)
+        try:
+            self._store = make_scratch(runtime, "homes")
+            furnish(self._store / "home", self.user)
+        except OSError as error:
+            raise runtime.state_error(error) from None
+        self.task = runtime.supervisor.spawn("mcp-server", self._live)
 
-    def on_frame(self, frame: jsonrpc.Frame) -> None:
-        self._post.send_nowait(frame)
+    async def _live(self) -> None:
+        home, stderr = str(self._store / "home"), children.Stderr(launch.origin_only)
+        overrides = [word for pair in self.config.items() for word in override(*pair)]
+        try:
+            async with (
+                open_process_tree(
+                    ["codex", "mcp-server", *overrides],
+                    cwd=self._runtime.project.root,
+                    env=children.environment(CODEX_HOME=home, CODEX_SQLITE_HOME=home),
+                    grace=launch.GRACE,
+                    locks=[self._runtime.presence.lock],
+                    linger=True,
+                    farewell=(["/bin/rm", "-rf", str(self._store)], 5),  # even if we are killed
+                ) as tree,
+                open_companions() as nursery,
+            ):
+                nursery.start_soon(self.peer.outbox.drain, tree.stdin)
+                nursery.start_soon(stderr.drain, tree.stderr, "codex")
+                nursery.start_soon(_limit_drain, tree, nursery.cancel_scope)
+                with closing(self.peer), suppress(ValueError):
+                    await self.peer.read(tree.stdout, self._post.send_nowait, lambda long: None)
+        except OSError as error:
+            log(f"codex mcp-server cannot start: {error}")
+        finally:
+            self.peer.close()
+            shutil.rmtree(self._store, ignore_errors=True)
+
+    async def _shake_hands(self) -> None:
+        client = {"name": "mcp-agents", "version": __version__}
+        hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}
+        try:
+            with trio.fail_after(self._runtime.settings.init_timeout):
+                await self.peer.request("initialize", hello)[1].result()
+        except (jsonrpc.Closed, jsonrpc.Refused, trio.TooSlowError):
+            problem = "`codex mcp-server` did not start; see the bridge's log"
+            raise unavailable(f"{problem}, or use --provider codex") from None
+        self.peer.send(method="notifications/initialized")
 
     async def call(self, job: Job, tool: str, arguments: Json) -> str:
         async def mark_answer() -> None:
             await pending.settled.wait()
             self._post.send_nowait(None)
 
+        if tool == "codex":  # the first turn
+            await self._shake_hands()
         job.touch()
         _, pending = self.peer.request("tools/call", {"name": tool, "arguments": arguments})
         async with open_companions() as nursery:
@@ -59,7 +104,7 @@ class Server:
                     params = jsonl.decode(_PARAMS, frame.params) or {}
                     if frame.id is not None:
                         self.peer.send(id=frame.id, result=await self._approve(job, params))
-                    elif await _note(job, params.get("msg", {})):
+                    elif await _note(job, params.get("msg", {}), self.policy):
                         overdue.relative_deadline = self._runtime.settings.terminal_grace
         if overdue.cancelled_caught:  # Codex has been known to finish a turn and never answer.
             return job.partial
@@ -104,12 +149,16 @@ def _failed(reason: str) -> ToolError:
     return ToolError("codex_turn_failed", f"the turn failed: {reason[:2000]}; {NO_THREAD}")
 
 
-async def _note(job: Job, event: Json) -> bool:
+async def _note(job: Job, event: Json, policy: Policy) -> bool:
     """Whether the turn is complete."""
     kind = event.get("type", "")
     if kind != "stream_error":  # A retry is no progress.
         job.touch()
     if kind == "session_configured":
+        profile = (event.get("active_permission_profile") or {}).get("id")
+        if profile != launch.PROFILES[policy.sandbox]:
+            message = f"Codex did not apply the {policy.sandbox} sandbox, so the turn was stopped"
+            raise ToolError("codex_protocol_error", f"{message}; {NO_THREAD}")
         job.facts["model"] = event["model"]
         await job.bind_thread(event["thread_id"])
     elif kind in ("task_started", "turn_started"):
@@ -130,59 +179,7 @@ async def _note(job: Job, event: Json) -> bool:
     return False
 
 
-@asynccontextmanager
-async def open_server(runtime: Runtime, generation: Generation) -> AsyncIterator[Server]:
-    """Its home is its own, and the keeper deletes it even if the bridge is killed."""
-
-    async def read() -> None:
-        with suppress(ValueError):
-            await server.peer.read(tree.stdout, server.on_frame, lambda oversized: None)
-        generation.retire()
-        server.peer.close()
-
-    async def watch() -> None:
-        await tree.wait()
-        await trio.sleep(0.2)  # The reader normally gets there first, unless a child has the pipe.
-        generation.retire()
-        server.peer.close()
-
-    user, stderr = UserHome.read(), children.Stderr(launch.origin_only)
-    server = Server(runtime, generation, user)
-    try:
-        store = Path(tempfile.mkdtemp(dir=state.private_dir(runtime.state_dir / "homes")))
-        furnish(home := store / "home", user)
-    except OSError as error:
-        raise runtime.state_error(error) from None
-    async with (
-        open_process_tree(
-            [
-                "codex",
-                "mcp-server",
-                *(w for pair in server.config.items() for w in override(*pair)),
-            ],
-            cwd=runtime.project.root,
-            env=children.environment(CODEX_HOME=str(home), CODEX_SQLITE_HOME=str(home)),
-            grace=launch.GRACE,
-            locks=[runtime.presence.lock],
-            linger=True,
-            farewell=(["/bin/rm", "-rf", str(store)], 5),
-        ) as tree,
-        open_companions() as nursery,
-    ):
-        nursery.start_soon(server.peer.outbox.drain, tree.stdin)
-        nursery.start_soon(stderr.drain, tree.stderr, "codex")
-        nursery.start_soon(read)
-        nursery.start_soon(watch)
-        client = {"name": "mcp-agents", "version": __version__}
-        hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}
-        try:
-            with trio.fail_after(runtime.settings.init_timeout):
-                await server.peer.request("initialize", hello)[1].result()
-        except (jsonrpc.Closed, jsonrpc.Refused, trio.TooSlowError):
-            problem = "`codex mcp-server` did not start; see the bridge's log"
-            raise unavailable(f"{problem}, or use --provider codex") from None
-        server.peer.send(method="notifications/initialized")
-        try:
-            yield server
-        finally:
-            server.peer.close()
+async def _limit_drain(tree: ProcessTree, reading: trio.CancelScope) -> None:
+    await tree.wait()
+    await trio.sleep(0.2)  # The reader normally gets there first, unless a child has the pipe.
+    reading.cancel()
