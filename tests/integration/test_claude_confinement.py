@@ -166,6 +166,23 @@ async def test_state_and_credentials_are_hidden_even_from_above(world):
     assert not [request for request in world.anthropic.requests if "SECRET" in request.everything]
 
 
+async def test_imports_and_mentions_bring_in_no_hidden_file(world):
+    secret = put(world.state / "note.md", "SECRET")
+    approved = {"hasTrustDialogAccepted": True, "hasClaudeMdExternalIncludesApproved": True}
+    put(world.home / ".claude.json", {"projects": {str(world.project): approved}})
+    for folder in (world.project, world.home):
+        (folder / "link.md").symlink_to(secret)
+        put(folder / "imported.md", "Note alpha.")
+        put(folder / "mentioned.md", "Note bravo.")
+        put(folder / "CLAUDE.md", f"@{secret}\n@link.md\n@imported.md\n")
+    prompt = f"See @{secret} and @link.md and @mentioned.md"
+    async with bridge(world) as client:
+        for cwd, sandbox in ((world.project, "workspace-write"), (world.home, "read-only")):
+            await client.call("claude", prompt=prompt, cwd=cwd, sandbox=sandbox)
+            sent = world.anthropic.requests[-1].everything
+            assert "Note alpha." in sent and "Note bravo." in sent and "SECRET" not in sent
+
+
 async def test_a_writer_can_plant_nothing_that_runs_later(world):
     project = world.project
     (project / ".venv/bin").mkdir(parents=True)
