@@ -129,7 +129,7 @@ async def test_odd_ids_and_odd_answers_cost_only_their_own_call(lab, world):
             await client.call("t", say="x" * (11 << 20))
 
         words = "Could not connect to Chrome. Failed to fetch browser webSocket URL from here"
-        cannot_connect = answer(words, isError=True)
+        cannot_connect = answer(words, isError=True, structuredContent=None)
         native = await client.attempt("t", say=cannot_connect)
         assert (native.texts, native.data) == ([words], None)
         lab.lease(status="exit 69")

@@ -6,6 +6,7 @@ given a tool call or an answer that was meant for an earlier one.
 
 import itertools
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
@@ -100,10 +101,8 @@ class Downstream:
         async def write() -> None:
             if not greeted.is_set():
                 request_id = f"{PRIVATE}initialize/{next(self._numbers)}"
-                greeting = jsonrpc.Outbox()
-                greeting.put(altered(self._hello, id=request_id))
-                greeting.close()
-                await greeting.drain(tree.stdin)
+                with suppress(trio.BrokenResourceError):
+                    await tree.stdin.send_all(altered(self._hello, id=request_id))
                 await greeted.wait()
             await outbox.drain(tree.stdin)
 
@@ -159,7 +158,7 @@ class Downstream:
             self._owed[shown] = frame.id
             return message | {"id": shown}
         if frame.method == "notifications/cancelled":
-            params = message.get("params", {})
+            params = message.get("params") or {}
             for name, own in self._owed.items():
                 if own == params.get("requestId"):
                     return message | {"params": params | {"requestId": name}}

@@ -150,9 +150,8 @@ class Leases:
             status = None
             with trio.move_on_after(0.05):
                 status = await tree.wait()
-            if any(
-                os.path.getsize(f"{directory}/{name}") > record.LIMIT for name in record.STREAMS
-            ):
+            sizes = (os.path.getsize(f"{directory}/{name}") for name in record.STREAMS)
+            if max(sizes) > record.LIMIT:
                 raise _failed("the lease command printed more than 10 MiB")
             if status is not None:
                 return status
@@ -169,9 +168,8 @@ class Leases:
         argv += ["--viewport", settings.browser_viewport]
         if settings.browser_app_port:
             argv += ["--app-port", str(settings.browser_app_port)]
-        directory = tempfile.mkdtemp(
-            dir=state.private_dir(state.provider_root(settings) / "leases")
-        )
+        leases = state.private_dir(state.provider_root(settings) / "leases")
+        directory = tempfile.mkdtemp(dir=leases)
         for name in record.STREAMS:
             state.write_atomically(Path(directory, name), b"")
 

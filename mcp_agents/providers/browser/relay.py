@@ -186,7 +186,8 @@ class Relay:
                 cause = "the browser went away, with its pages; the next call gets a new one"
                 raise self._told(replies.outcome_unknown(cause))
         if isinstance(request.answer, jsonl.Oversized):
-            raise replies.too_large()
+            message = "the call ran, but its result is over 10 MiB; ask for less, or pass filePath"
+            raise ToolError("result_too_large", message, stateLost=False)
         if request.answer is None or not (request.result or "error" in request.answer):
             raise replies.outcome_unknown("the answer could not be read")
         return request.answer

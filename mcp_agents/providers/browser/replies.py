@@ -30,8 +30,8 @@ def failure(error: ToolError, native: Json) -> Json:
     texts = [error.message]
     texts += [summarize({"code": error.code, **error.fields})] if error.fields else []
     return native | {
-        "content": [*native.get("content", ()), *({"type": "text", "text": t} for t in texts)],
-        "structuredContent": native.get("structuredContent", {}) | error.payload(),
+        "content": [*(native.get("content") or ()), *({"type": "text", "text": t} for t in texts)],
+        "structuredContent": (native.get("structuredContent") or {}) | error.payload(),
         "isError": True,
     }
 
@@ -57,8 +57,3 @@ def outcome_unknown(cause: str) -> ToolError:
         outcomeUnknown=True,
         action="inspect_state_never_blindly_replay",
     )
-
-
-def too_large() -> ToolError:
-    message = "the call ran, but its result is larger than 10 MiB; ask for less, or pass filePath"
-    return ToolError("result_too_large", message, stateLost=False)
