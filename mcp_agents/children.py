@@ -67,7 +67,7 @@ async def probe_version(program: str) -> tuple[int, ...]:
     """Raises `LookupError` with a one-word reason."""
     try:
         with trio.fail_after(VERSION_TIMEOUT):
-            finished = await run_process_tree([program, "--version"], env=environment())
+            finished = await run_process_tree([program, "--version"], env=environment(), grace=1)
     except FileNotFoundError:
         raise LookupError("missing") from None
     except trio.TooSlowError:

@@ -19,13 +19,16 @@ COMMANDS = {
 
 def _dispatch(arguments: list[str]) -> int:
     module = None
+    valued = flags.FLAGS.keys() - flags.SWITCHES  # What follows one of these is only its value.
+    pairs = zip(["", *arguments], arguments, strict=False)
+    asked = {word for previous, word in pairs if previous not in valued}
     if arguments and arguments[0] in COMMANDS:
         module = COMMANDS[arguments.pop(0)]
     elif arguments and not arguments[0].startswith("-"):
         raise flags.unknown(arguments[0], COMMANDS)
-    elif "--help" in arguments or "-h" in arguments:
+    elif asked & {"--help", "-h"}:
         module = "usage"
-    elif "--version" in arguments or "-v" in arguments:
+    elif asked & {"--version", "-v"}:
         print(f"mcp-agents v{__version__}")
         return 0
     if module:

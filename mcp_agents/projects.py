@@ -58,6 +58,7 @@ class Projects:
     async def warm_up(self) -> None:
         with suppress(ToolError):  # The call itself will report it.
             async with self.use(self.default) as runtime:
+                runtime.check_depth()
                 await runtime.warm_up()
 
     async def _hold(self, project: Project, runtime: Runtime) -> None:

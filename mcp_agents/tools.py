@@ -3,6 +3,7 @@
 import functools
 import uuid
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
@@ -101,9 +102,9 @@ class Tool:
         }
 
     def parse(self, given: Json) -> Arguments:
-        ids = {name: _canonical(given[name]) for name in ("threadId", "forkFrom") if name in given}
+        given = {name: _canonical(name, value) for name, value in given.items()}
         try:
-            return msgspec.convert(given | ids, self.arguments)
+            return msgspec.convert(given, self.arguments)
         except msgspec.ValidationError as error:
             # With no fault in any one field, it was the Struct's own `__post_init__`.
             raise InvalidArguments(*self._faults(given) or [("arguments", str(error))]) from None
@@ -122,12 +123,14 @@ class Tool:
         return faults
 
 
-def _canonical(thread_id: Any) -> Any:
-    """The CLIs accept several spellings of an id, but leases and events know only one."""
-    try:
-        return str(uuid.UUID(thread_id))
-    except (ValueError, TypeError, AttributeError):
-        return thread_id
+def _canonical(name: str, value: Any) -> Any:
+    if isinstance(value, float) and value.is_integer():  # To JSON Schema, 1.0 is an integer.
+        return int(value)
+    # The CLIs accept several spellings of an id, but leases and events know only one.
+    with suppress(ValueError):
+        if name in ("threadId", "forkFrom") and isinstance(value, str):
+            return str(uuid.UUID(value))
+    return value
 
 
 def _plain(node: Any, definitions: Json) -> Any:

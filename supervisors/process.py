@@ -196,6 +196,7 @@ async def run_process_tree(
     limit: int = 10 << 20,
     cwd: str | os.PathLike[str] = ".",
     env: Mapping[str, str] | None = None,
+    grace: float = 2,
 ) -> subprocess.CompletedProcess[bytes]:
     """Run a command to its end. More than `limit` bytes on a stream raise `OutputTooLarge`."""
     stdout, stderr = bytearray(), bytearray()
@@ -212,13 +213,14 @@ async def run_process_tree(
                 raise OutputTooLarge(f"{argv[0]} printed more than {limit} bytes")
         done.set()
 
-    async with open_process_tree(argv, cwd=cwd, env=env) as tree, open_companions() as nursery:
+    opened = open_process_tree(argv, cwd=cwd, env=env, grace=grace)
+    async with opened as tree, open_companions() as nursery:
         drained = trio.Event(), trio.Event()
         nursery.start_soon(feed, tree.stdin)
         nursery.start_soon(gather, tree.stdout, stdout, drained[0])
         nursery.start_soon(gather, tree.stderr, stderr, drained[1])
         status = await tree.wait()
-        with trio.move_on_after(tree._grace + KEEPER_SLACK):
+        with trio.move_on_after(grace + KEEPER_SLACK):
             for done in drained:
                 await done.wait()
     return subprocess.CompletedProcess(argv, status, bytes(stdout), bytes(stderr))

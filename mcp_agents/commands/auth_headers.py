@@ -33,7 +33,8 @@ def main(arguments: list[str]) -> int:
     add("--project-root", action="store_true", help="also name the client's directory as the root")
     options = parser.parse(arguments)
     chosen = options.http_token_file
-    flags.parse([] if chosen is None else ["--http-token-file", chosen], os.environ)
+    place = {"XDG_STATE_HOME": os.environ.get("XDG_STATE_HOME", "")}
+    flags.parse([] if chosen is None else ["--http-token-file", chosen], place)
     headers = {"Authorization": f"Bearer {token.read(token.location(chosen))}"}
     if options.project_root:
         headers[token.ROOT_HEADER] = quote(os.fsencode(_client_directory()))

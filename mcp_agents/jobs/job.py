@@ -136,6 +136,7 @@ class Job:
             self.touch()
             if self.record.state == "running" and not self.interactions:
                 self._move("running", "working")
+            self._notify()  # Another request may be waiting to be shown.
 
     # What callers and the engine call.
 

@@ -84,5 +84,5 @@ async def cancel(jobs: Engine, arguments: Json) -> Reply:
         return Reply("ended")
     job.cancel("the user canceled the turn from the terminal")
     with trio.move_on_after(arguments["wait_ms"] / 1000):
-        await job.wait_until(lambda: job.record.terminal)
+        await job.wait_ended()
     return Reply(job.record.state)

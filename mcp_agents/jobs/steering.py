@@ -90,8 +90,9 @@ def _row(job: Job) -> Json:
 
 
 async def peek(runtime: Runtime, arguments: Peek, call: Call) -> Reply:
+    cwd = arguments.cwd and os.path.realpath(runtime.project.root / arguments.cwd.replace("\0", ""))
+
     def matches(row: Json) -> bool:
-        cwd = arguments.cwd and os.path.realpath(arguments.cwd.replace("\0", ""))
         return (
             cwd in (None, row.get("cwd", cwd))  # A turn that cannot be placed is never hidden.
             and arguments.threadId in (None, row.get("threadId"))

@@ -36,8 +36,9 @@ def cut(text: str, offset: int, budget: int) -> str:
 def bounded(facts: Json, budget: int = FACT_BYTES) -> Json:
     """`facts` with the few that can be long cut down to about `budget` bytes in all."""
     kept = dict(facts)
-    if size(kept) > budget:
-        kept.pop("output", None)  # The text of the answer is the same JSON.
+    if size(kept) > budget and size(kept.get("output")) > budget // 2:
+        del kept["output"]  # The text of the answer is the same JSON.
+        kept["outputOmitted"] = True
     for name in ("changedFiles", "partial", "questions", "warnings", "message"):
         if (excess := size(kept) - budget) > 0 and (value := kept.get(name)):
             room = max(size(value) - excess, budget // 8)
@@ -81,7 +82,9 @@ def status_data(name: str, record: Record) -> Json:
 def status(name: str, record: Record) -> Reply:
     data = status_data(name, record)
     step = f"{name}-result" if record.terminal else f"{name}-status, cursor {record.cursor}"
-    return Reply(f"{record.id} {record.state}. {data['message']}. Next: {step}", data)
+    words = [record.id, record.state, *([data["code"]] if record.error else [])]
+    thread = f" Thread {record.thread_id}." if record.thread_id else ""
+    return Reply(f"{' '.join(words)}. {data['message']}.{thread} Next: {step}", data)
 
 
 def started(name: str, record: Record, collector: str) -> Reply:
@@ -186,6 +189,7 @@ def _wait_entry(name: str, record: Record, budget: int) -> Json:
 
     if room() < 0:  # Many jobs at once: the details are left to `-result`.
         entry = {key: entry[key] for key in ("jobId", "state", "threadId", "code") if key in entry}
+        entry |= {"outputOmitted": True} if "output" in record.facts else {}
     return with_text(cut(record.result, 0, room()))
 
 

@@ -24,6 +24,13 @@ async def test_a_bridge_at_the_limit_refuses_work(world, provider, tools):
         assert (await client.call("ping")).text == "pong"
 
 
+async def test_a_bridge_at_the_limit_does_not_even_start_codex(world):
+    async with world.bridge(env={"MCP_AGENTS_DEPTH": "2"}) as client:
+        await client.refusal("codex", prompt="hi", cwd=world.project, sandbox="read-only")
+        tree = await world.run("mcp-agents", "ps", "--tree")
+    assert "control socket" in tree.stdout and "app-server" not in tree.stdout
+
+
 @pytest.mark.parametrize(("flags", "claudes"), [([], 1), (["--max-depth", "3"], 2)])
 async def test_agents_that_always_delegate_stop_at_the_limit(world, flags, claudes):
     # Codex passes on only what is named here, so the depth variable is lost on the way.

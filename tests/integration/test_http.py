@@ -103,6 +103,7 @@ async def test_the_token_file(world):
         assert f"error: cannot listen on 127.0.0.1:{daemon.port}" in second.stderr
     assert os.listdir(file.parent) == [file.name]
     assert (await headers()).stdout == f'{{"Authorization":"Bearer {daemon.token}"}}\n'
+    assert (await headers(env={"MCP_AGENTS_CODEX_SESSION_RETENTION_DAYS": "x"})).returncode == 0
     assert "absolute" in (await headers("--http-token-file", "token")).stderr
     assert "absolute" in (await headers(env={"XDG_STATE_HOME": "state"})).stderr
 

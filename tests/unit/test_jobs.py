@@ -23,7 +23,7 @@ from mcp_agents.jobs.runtime import Project, Provider, Runtime, open_runtime
 from mcp_agents.jobs.tools import job_tools
 from mcp_agents.providers.threads import Threads
 from mcp_agents.settings import Settings
-from mcp_agents.tools import Call
+from mcp_agents.tools import Call, Filled
 
 TOOLS = job_tools("codex")
 
@@ -179,6 +179,31 @@ async def test_an_unanswered_request_expires(bridge, autojump_clock):
         assert (await runtime.tool("wait", jobIds=[job.id]))["jobs"][0]["needsAnswer"]
         await job.wait_ended()
     assert (job.record.error["code"], trio.current_time()) == ("codex_interaction_timeout", 600)
+
+
+async def test_a_blocking_call_shows_each_of_two_requests_made_at_once(bridge, autojump_clock):
+    async def work(job):
+        await job.accept()
+        async with trio.open_nursery() as nursery:
+            for name in ("first", "second"):
+                request = Interaction("command_approval", "turn", lifetime=600, display=name)
+                nursery.start_soon(job.ask, request)
+        return "both were answered"
+
+    async def elicit(form):
+        await trio.sleep(1)
+        return Filled("accept", {"decision": "accept"})
+
+    async with bridge() as runtime:
+        run = calls.blocking(lambda *_: Plan(work))
+        reply = await run(runtime, None, Call("codex", elicit=elicit))
+    assert (reply.text, trio.current_time()) == ("both were answered", 2)
+
+
+def test_a_whole_number_may_be_written_with_a_point():
+    assert TOOLS["status"].parse({"jobId": "j", "cursor": 3.0}).cursor == 3
+    with pytest.raises(ToolError, match="cursor must be a whole number"):
+        TOOLS["status"].parse({"jobId": "j", "cursor": 3.5})
 
 
 async def test_limits_refuse_one_call_and_lose_no_result(bridge, autojump_clock, nursery):

@@ -96,6 +96,20 @@ def test_a_wait_fits_however_many_jobs_it_returns(specs, copies):
     for job, entry in zip(jobs, entries, strict=True):
         assert (entry["jobId"], entry["threadId"]) == (job.id, job.thread_id)
         assert job.error or entry["text"] == job.result[: entry["nextOffset"]]
+        assert ("output" in entry or "outputOmitted" in entry) == ("output" in job.facts)
+
+
+def test_a_long_list_of_changes_does_not_push_a_short_output_out():
+    facts = {"output": {"ok": True}, "changedFiles": [{"path": "p" * 50, "status": "added"}] * 500}
+    page = views.result("codex", record(state="completed", facts=facts), 0).data
+    assert page["output"] == {"ok": True}
+    assert len(page["changedFiles"]) + page["changedFilesOmitted"] == 500
+
+
+def test_the_text_of_a_status_names_its_thread_and_its_error():
+    job = record(facts={"threadId": "a-thread"}).failed({"code": "a_code", "message": "m"})
+    text = views.status("codex", job).text
+    assert "a-thread" in text and "a_code" in text
 
 
 @given(UNITS, st.sampled_from(["codex", "claude"]))

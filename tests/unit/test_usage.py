@@ -1,10 +1,11 @@
 import re
+import sys
 from pathlib import Path
 
 import pytest
 
 from mcp_agents import cli, flags
-from mcp_agents.commands import setup, usage
+from mcp_agents.commands import serve, setup, usage
 from mcp_agents.settings import Settings
 
 
@@ -31,3 +32,10 @@ def test_the_manual_has_every_flag_and_variable():
 def test_a_mistyped_flag_suggests_the_right_one():
     with pytest.raises(flags.UsageError, match="did you mean --dry-run"):
         setup.main(["--dryrun"])
+
+
+def test_a_flags_value_is_never_taken_for_help_or_version(monkeypatch):
+    monkeypatch.setattr(serve, "main", lambda settings: settings.goal)
+    for goal in ("-v", "--help"):
+        monkeypatch.setattr(sys, "argv", ["mcp-agents", "--goal", goal])
+        assert cli.main() == goal
