@@ -16,7 +16,6 @@ from mcp_agents import children, jsonrpc, log, state
 from mcp_agents.errors import InvalidArguments, ToolError
 from mcp_agents.jobs import control
 from mcp_agents.jobs.runtime import Runtime
-from mcp_agents.providers.threads import Policy
 from mcp_agents.tools import Arguments, Json, Text, Tool, as_json
 from supervisors import ProcessTree, open_companions, open_process_tree
 
@@ -132,17 +131,6 @@ def sweep_scratch(runtime: Runtime, kind: str) -> None:
     for scratch in (runtime.state_dir / kind).glob("*.*"):
         if not control.is_alive(str(control.run_dir() / scratch.stem)):
             shutil.rmtree(scratch, ignore_errors=True)
-
-
-def check_unmoved(runtime: Runtime, thread_id: str, policy: Policy) -> None:
-    """Before a reply: the sandbox would follow a link that has taken the place of `cwd`."""
-    try:
-        if runtime.check_workspace(policy.cwd, policy.sandbox) != policy.cwd:
-            problem = f"the thread's cwd {policy.cwd} has become a link"
-            raise ToolError("cwd_not_found", f"{problem}; restore it, or start a new thread")
-    except ToolError as error:
-        error.fields["threadId"] = thread_id
-        raise
 
 
 def unavailable(name: str, problem: str, remedy: str) -> ToolError:

@@ -105,6 +105,17 @@ class Threads:
                 file.truncate(0)
 
 
+def check_unmoved(runtime: Runtime, thread_id: str, policy: Policy) -> None:
+    """Before a reply: the sandbox would follow a link that has taken the place of `cwd`."""
+    try:
+        if runtime.check_workspace(policy.cwd, policy.sandbox) != policy.cwd:
+            problem = f"the thread's cwd {policy.cwd} has become a link"
+            raise ToolError("cwd_not_found", f"{problem}; restore it, or start a new thread")
+    except ToolError as error:
+        error.fields["threadId"] = thread_id
+        raise
+
+
 async def move_to_worktree(runtime: Runtime, job: Job, policy: Policy) -> Policy:
     worktree, cwd = await create_worktree(policy.cwd, runtime.worktrees, job)
     job.record.cwd = cwd

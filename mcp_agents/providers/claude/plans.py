@@ -12,7 +12,7 @@ from mcp_agents.jobs.runtime import Runtime
 from mcp_agents.providers import threads
 from mcp_agents.providers.claude.confinement import confine
 from mcp_agents.providers.claude.turn import Launch, Turn
-from mcp_agents.providers.headless import Question, check_unmoved
+from mcp_agents.providers.headless import Question
 from mcp_agents.providers.threads import Policy, Threads
 from mcp_agents.tools import AbsolutePath, Arguments, Json, Sandbox, Text
 
@@ -111,7 +111,7 @@ def new_thread(runtime: Runtime, arguments: NewThread) -> Plan:
 
 def follow_up(runtime: Runtime, arguments: FollowUp) -> Plan:
     thread_id, policy = arguments.threadId.lower(), _stored(runtime, arguments.threadId)
-    check_unmoved(runtime, thread_id, policy)
+    threads.check_unmoved(runtime, thread_id, policy)
     _check_schema(arguments.outputSchema)
 
     async def work(job: Job) -> str:

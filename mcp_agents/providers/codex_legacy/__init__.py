@@ -16,8 +16,8 @@ from mcp_agents.jobs.tools import job_tools
 from mcp_agents.providers.codex import arguments, launch
 from mcp_agents.providers.codex.home import Logins
 from mcp_agents.providers.codex_legacy.server import Server
-from mcp_agents.providers.headless import check_unmoved, sweep_scratch
-from mcp_agents.providers.threads import Policy, turn_frame
+from mcp_agents.providers.headless import sweep_scratch
+from mcp_agents.providers.threads import Policy, check_unmoved, turn_frame
 from mcp_agents.tools import Call, Json, Reply, Tool
 
 REMOVED_IN = (0, 154, 0)
