@@ -86,6 +86,7 @@ async def test_a_broken_config_is_named_but_not_quoted_and_can_be_mended(world):
     clean = config.read_text()
     broken = ['key = "SECRET', 'projects = "SECRET"', '[projects.x]\ntrust_level = "SECRET"']
     broken += ["[projects]\nx = 1", f'{clean}\nwire_api = "SECRET"']
+    broken += ['[shell_environment_policy]\nfilters = "SECRET"']
     async with world.bridge() as bridge:
         for text in broken:
             config.write_text(text)

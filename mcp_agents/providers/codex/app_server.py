@@ -19,17 +19,13 @@ READ_TIMEOUT = 30
 REST = 1  # Other bridges cannot continue the thread for this long.
 UNLOAD_PATIENCE, UNLOAD_POLL = 15, 0.05
 # Nearly all of Codex's errors have one code, so only their words tell them apart.
-STILL_LOADED = ("already has an active writer", "is closing")
+STILL_LOADED = re.compile("already has an active writer|is closing")
 BAD_CONFIG = re.compile(r"config\.toml|(load|invalid) config", re.IGNORECASE)
 HINTS = {
-    (
-        "no rollout found",
-        "thread not found",
-        "thread not loaded",
-        "invalid session id",
-        "invalid thread id",
-    ): ("see codex-thread-list for this project's threads; an archived one needs unarchiving"),
-    ("is archived",): "use codex-thread-unarchive first",
+    "no rollout found|thread not (found|loaded)|invalid (session|thread) id": (
+        "see codex-thread-list for this project's threads; an archived one needs unarchiving"
+    ),
+    "is archived": "use codex-thread-unarchive first",
 }
 
 
@@ -125,13 +121,13 @@ class AppServer:
             raise outcome_unknown() if changes else unavailable("Codex died; call again") from None
         except jsonrpc.Refused as refusal:
             said = str(refusal)[:1000]
-        if any(words in said for words in STILL_LOADED):
+        if STILL_LOADED.search(said):
             message = "another Codex process has this thread open; close it there and call again"
             raise ToolError("codex_thread_busy", message)
         if BAD_CONFIG.search(said):  # The rest of the message quotes the file.
             file = self.user.path / "config.toml"
             raise unavailable(f"Codex rejects {file} or the project's own; `codex` will say why")
-        hints = [hint for signs, hint in HINTS.items() if any(sign in said for sign in signs)]
+        hints = [hint for sign, hint in HINTS.items() if re.search(sign, said)]
         raise ToolError("codex_app_server_error", "; ".join([f"Codex refused: {said}", *hints]))
 
     async def sign_in(self) -> None:

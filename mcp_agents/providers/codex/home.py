@@ -120,13 +120,10 @@ class UserHome:
         features = self.config.get("features", {})
         if self.config.get("service_tier") == "fast" and features.get("fast_mode", True):
             config["service_tier"] = "fast"
-        if "enable_request_compression" in features:
-            config["features"] = {
-                "enable_request_compression": features["enable_request_compression"]
-            }
-        config["web_search"] = (
-            "disabled" if self.config.get("web_search") == "disabled" else "cached"
-        )
+        if (compression := features.get("enable_request_compression")) is not None:
+            config["features"] = {"enable_request_compression": compression}
+        searches = self.config.get("web_search") != "disabled"
+        config["web_search"] = "cached" if searches else "disabled"
         config["history"] = {"persistence": "none"}
         config["projects"] = {
             path: {"trust_level": project["trust_level"]}
@@ -176,6 +173,9 @@ def _misshapen(config: Json) -> str | None:
             return f"has the wrong kind of value for {key}"
     if not all(isinstance(each, dict) for each in config.get("model_providers", {}).values()):
         return "has an entry in model_providers that is not a table"
+    for key, kind in (("exclude", list), ("filters", dict)):
+        if not isinstance(config.get("shell_environment_policy", {}).get(key, kind()), kind):
+            return f"has the wrong kind of value for shell_environment_policy.{key}"
     for project in config.get("projects", {}).values():
         if project.get("trust_level", "trusted") not in ("trusted", "untrusted"):
             return 'has a trust_level other than "trusted" or "untrusted"'

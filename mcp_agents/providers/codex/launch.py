@@ -132,7 +132,7 @@ async def _read(app: AppServer, tree: ProcessTree) -> None:
 async def open_app_server(runtime: Runtime, generation: Generation) -> AsyncIterator[AppServer]:
     """Raises `ToolError` if it cannot start, and `Died` if it ends by itself later."""
     settings, user, stderr = runtime.settings, UserHome.read(), children.Stderr(origin_only)
-    user.mcp_servers(settings.codex_mcp_servers)
+    user.mcp_servers(settings.codex_mcp_servers)  # Fail now, so that the next call reads again.
     if not runtime.project.root.is_dir():
         raise unavailable(f"the project {runtime.project.root} is gone; restart the client")
     shared = settings.codex_shared_home

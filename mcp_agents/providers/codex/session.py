@@ -232,10 +232,11 @@ class Session:
                     nursery.start_soon(self._errands.popleft())
                 quiet = math.inf if self._requests else idle if self.turn else patience
                 deadline = self.job.last_activity + quiet
-                if not self.turn and (not self.goal_active or trio.current_time() >= deadline):
+                overdue = trio.current_time() >= deadline
+                if self.turn and overdue:
+                    raise _idle(idle, self.turn.failure)
+                if not self.turn and (overdue or not self.goal_active):
                     return None
-                if trio.current_time() >= deadline:
-                    raise _idle(idle, self.turn)
                 with trio.move_on_at(deadline):
                     await self._news.wait()
         raise self._failure
@@ -296,10 +297,10 @@ def _unreadable(method: str | None) -> ToolError:
     return ToolError("codex_protocol_error", message)
 
 
-def _idle(limit: float, running: Turn | None) -> ToolError:
-    cause = running and running.failure and f" (last error: {running.failure.message[:300]})"
+def _idle(limit: float, last: turn.Failure | None) -> ToolError:
+    cause = f" (last error: {last.message[:300]})" if last else ""
     return ToolError(
         "codex_idle_timeout",
-        f"Codex did nothing for {limit:g} s{cause or ''} and was stopped; check that its model "
+        f"Codex did nothing for {limit:g} s{cause} and was stopped; check that its model "
         "can be reached, or raise --codex_idle_timeout",
     )

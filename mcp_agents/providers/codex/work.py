@@ -2,7 +2,6 @@
 
 import os
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
 
 import msgspec
 from msgspec.structs import replace
@@ -28,11 +27,11 @@ GOAL_PATIENCE = 30  # an active goal that starts no turn for this long waits for
 NO_GOALS = {"features.goals": False}  # Otherwise resuming a thread sets its goal going.
 
 
-@dataclass(frozen=True)
-class Prompt:
+class Prompt(msgspec.Struct, frozen=True):
     input: list[Json]
     schema: Json | None
     goal: str | None  # None keeps the thread's goal, and blank clears it
+    resumes_goal: bool = False  # the one that was paused to let this prompt go first
 
 
 def _prompt(codex: Codex, arguments: Ask | Continue, default_goal: str | None = None) -> Prompt:
@@ -61,10 +60,11 @@ async def _open_thread(
 ) -> Policy:
     """Start or fork a thread, and take its lease before anyone can know of it."""
     method, params = ("thread/fork", {"threadId": source}) if source else ("thread/start", {})
-    reply = await codex.load(session.app, method, policy, config=_questions(session.job), **params)
+    config = _questions(session.job)
+    reply = await codex.load(session.app, method, policy, config=config, **params)
     policy = replace(policy, model=reply["model"], effort=reply.get("reasoningEffort"))
     session.attach(reply["thread"]["id"])
-    session.job.facts["model"], session.loaded_as = policy.model, (policy, _questions(session.job))
+    session.job.facts["model"], session.loaded_as = policy.model, (policy, config)
     await held.enter_async_context(codex.threads.lease(session.thread_id))
     codex.threads.save(session.thread_id, policy)
     return policy
@@ -94,12 +94,7 @@ def _answer(codex: Codex, session: Session, ended: turn.Turn | None) -> str:
 
 
 async def _converse(
-    codex: Codex,
-    session: Session,
-    frame: AsyncExitStack,
-    policy: Policy,
-    prompt: Prompt,
-    pursues_goal: bool,
+    codex: Codex, session: Session, frame: AsyncExitStack, policy: Policy, prompt: Prompt
 ) -> str:
     """One turn, and then as a job of their own whatever turns the thread's goal starts."""
     job = session.job
@@ -111,7 +106,7 @@ async def _converse(
     profile = None if policy.sandbox == "read-only" else PROFILES[policy.sandbox]
     params = {"input": prompt.input, "permissions": profile, "outputSchema": prompt.schema}
     await session.begin("turn/start", completes_job=prompt.schema is None, **params)
-    if prompt.goal or pursues_goal:
+    if prompt.goal or prompt.resumes_goal:
         await session.set_goal(status="active", origin="user")
     job.steer = session.steer
     await job.accept()
@@ -164,7 +159,7 @@ def plan_thread(codex: Codex, arguments: Ask) -> Plan:
                 policy = await move_to_worktree(codex, job, policy)
             policy = await _open_thread(codex, session, held, policy, arguments.forkFrom)
             await job.bind_thread(session.thread_id)
-            return await _converse(codex, session, frame, policy, prompt, pursues_goal=False)
+            return await _converse(codex, session, frame, policy, prompt)
 
     return Plan(work, cwd, arguments.sandbox)
 
@@ -200,15 +195,16 @@ def plan_reply(codex: Codex, arguments: Continue) -> Plan:
         ):
             session.attach(thread_id)
             goal = (await session.app.read("thread/goal/get", threadId=thread_id))["goal"]
-            if active := goal is not None and goal["status"] == "active":
+            status = goal and goal["status"]
+            if status == "active":
                 await session.set_goal(status="paused")
                 session.had_goal = True
             await _resume(codex, session, policy, _questions(job))
             if goal and prompt.goal == "":
                 await session.app.change("thread/goal/clear", threadId=thread_id)
-            pursued = active or (displaced and goal is not None and goal["status"] == "paused")
-            pursued = pursued and prompt.goal is None
-            return await _converse(codex, session, frame, policy, prompt, pursued)
+            pursued = status == "active" or (displaced and status == "paused")
+            sent = replace(prompt, resumes_goal=pursued and prompt.goal is None)
+            return await _converse(codex, session, frame, policy, sent)
 
     if known := codex.threads.load(thread_id):
         return Plan(work, known.cwd, known.sandbox, thread_id)
