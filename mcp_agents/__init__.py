@@ -3,7 +3,7 @@
 import os
 import select
 
-__version__ = "1.0.0"
+__version__ = "1.0.1"
 
 
 def log(message: str) -> None:

@@ -8,14 +8,10 @@ import psutil
 import pytest
 
 from tests.support import faulty_codex
-from tests.support.codex import ask, commands, finish, prompts, running
-from tests.support.world import until
+from tests.support.codex import ask, commands, finish, native_servers, prompts, running
+from tests.support.world import kill_all, until
 
 ESCAPING = "@shell (setsid sleep 301 &); sleep 300"
-
-
-def native_server(world):
-    return next(each for each in world.processes("app-server") if each.name() == "codex")
 
 
 @pytest.mark.parametrize("victim", ["server", "keeper"])
@@ -27,11 +23,8 @@ async def test_a_killed_child_fails_every_open_call_and_nothing_is_replayed(
         await running(world, "sleep 300")
         job = await bridge.call("codex-start", **ask(world, "@shell sleep 302"))
         await running(world, "sleep 302")
-        servers = [each for each in world.processes("app-server") if each.name() == "codex"]
-        for process in (
-            servers if victim == "server" else psutil.Process(bridge.process.pid).children()
-        ):
-            process.kill()
+        servers = native_servers(world)
+        kill_all(servers if victim == "server" else psutil.Process(bridge.process.pid).children())
         for error in ((await bridge.finish_call(call)).data, await finish(bridge, job)):
             assert error["code"] == "codex_outcome_unknown"
             reply = await bridge.call("codex-reply", threadId=error["threadId"], prompt="Next")
@@ -75,12 +68,12 @@ async def test_a_frozen_server_delays_neither_the_call_nor_the_shutdown(world):
     async with world.bridge("--codex_cancel_grace", 1, "--codex_idle_timeout", 3) as bridge:
         call = await bridge.begin_call("codex", **ask(world, ESCAPING, "danger-full-access"))
         await running(world, "sleep 300")
-        native_server(world).suspend()
+        native_servers(world)[0].suspend()
         assert (await bridge.finish_call(call))["code"] == "codex_idle_timeout"
         await until(lambda: not world.processes("sleep 30"), patience=5)
     async with world.bridge() as bridge:
         await bridge.call("codex-start", **ask(world, "@hang"))
-        native_server(world).suspend()
+        native_servers(world)[0].suspend()
         began = time.monotonic()
     assert time.monotonic() - began < 20  # not the 30 s of grace that a cancel has
 

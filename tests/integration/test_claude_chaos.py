@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.scripted_anthropic import DONE, bash, directive
-from tests.support.world import until
+from tests.support.world import kill_all, until
 
 MODES = ("workspace-write", "danger-full-access")
 
@@ -55,8 +55,7 @@ async def check_aftermath(world, client, jobs):
 async def test_claude_is_killed(world):
     async with world.bridge("--provider", "claude") as client:
         request, jobs = await start_all(world, client)
-        for process in world.processes("--input-format"):
-            process.kill()
+        kill_all(world.processes("--input-format"))
         assert (await client.finish_call(request))["code"] == "claude_outcome_unknown"
         await check_aftermath(world, client, jobs)
 

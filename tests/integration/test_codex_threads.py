@@ -8,8 +8,8 @@ from contextlib import closing
 
 import trio
 
-from tests.support.codex import ask, commands, finish, prompts, running
-from tests.support.world import until
+from tests.support.codex import ask, commands, finish, native_servers, prompts, running
+from tests.support.world import kill_all, until
 
 
 def said(read):
@@ -259,9 +259,9 @@ async def test_the_originals_store_opens_even_after_a_killed_index_build(world, 
     multiply(store, 400)
     async with world.bridge() as bridge:
         await bridge.begin_call("codex-thread-list")
+        servers = await until(lambda: native_servers(world))
         await until(lambda: index_state(store) == "running")
-        for process in world.processes("app-server"):
-            process.kill()
+        kill_all(servers)
         bridge.process.kill()
     assert not world.survivors()
     assert index_state(store) == "running"
@@ -291,3 +291,17 @@ async def test_retention_deletes_old_review_threads_but_never_ours(world):
         await listed(bridge)
         await until(lambda: not all(path.exists() for path in transcripts))
         assert await listed(bridge) == [thread]
+
+
+async def test_a_reply_does_not_follow_a_link_that_has_replaced_its_cwd(world):
+    inner, outside = world.project / "inner", world.root / "outside"
+    inner.mkdir()
+    outside.mkdir()
+    async with world.bridge() as bridge:
+        first = await bridge.call("codex", **ask(world, sandbox="workspace-write", cwd=inner))
+        inner.rmdir()
+        inner.symlink_to(outside)
+        thread = first["threadId"]
+        error = await bridge.refusal("codex-reply", threadId=thread, prompt="@shell touch written")
+    assert (error["code"], error["threadId"]) == ("cwd_not_found", thread)
+    assert not list(outside.iterdir())

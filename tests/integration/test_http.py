@@ -14,7 +14,7 @@ import trio
 from tests.support.codex import commands
 from tests.support.daemon import ROOT, free_port, open_daemon
 from tests.support.scripted_anthropic import directive
-from tests.support.world import BRIDGE, until
+from tests.support.world import BRIDGE, kill_all, until
 
 META = {
     "io.modelcontextprotocol/protocolVersion": "2026-07-28",
@@ -251,9 +251,7 @@ async def test_projects_fail_apart_and_end_together(world, ending):
         doomed = await one.begin_call("codex", **turn(world.project, "@hang"))
         spared = await two.begin_call("codex", **turn(second, gate))
         await until(lambda: len(world.openai.requests) == 2)
-        for process in world.processes("app-server"):
-            if process.cwd() == str(world.project):
-                process.kill()
+        kill_all([p for p in world.processes("app-server") if p.cwd() == str(world.project)])
         assert (await one.finish_call(doomed))["code"] == "codex_outcome_unknown"
         (second / "go").touch()
         assert (await two.finish_call(spared)).text == "through"
@@ -281,8 +279,7 @@ async def test_an_idle_runtime_stays_until_its_results_are_read(world):
         reply = {"threadId": result["threadId"], "prompt": "@hang"}
         call = await client.begin_call("codex-reply", **reply)
         await until(lambda: len(world.openai.requests) == 2)
-        for process in world.processes("app-server"):
-            process.kill()
+        kill_all(world.processes("app-server"))
         assert (await client.finish_call(call))["code"] == "codex_outcome_unknown"
         await until(lambda: daemon.stderr.count(reaped) == 2)
         assert (await client.call("codex-reply", **reply | {"prompt": "hi"})).text == "OK"

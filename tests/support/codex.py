@@ -35,6 +35,15 @@ def commands(world, command):
     return found
 
 
+def native_servers(world):
+    """Codex's own processes, without the Node.js launchers that they run under."""
+    found = []
+    for process in world.processes("app-server"):
+        with suppress(psutil.Error):
+            found += [process] if process.name() == "codex" else []
+    return found
+
+
 def prompts(world):
     return [request.prompt for request in world.openai.requests]
 

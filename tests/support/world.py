@@ -145,6 +145,13 @@ def open_world():
         assert not leaked, f"left running: {leaked}"
 
 
+def kill_all(processes):
+    """The first one's death may take the others along before it is their turn."""
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
 async def until(condition, patience=30):
     """Poll until `condition()` is true, and return its value."""
     with trio.fail_after(patience):

@@ -16,6 +16,7 @@ from mcp_agents.providers.codex.session import Session
 from mcp_agents.providers.threads import (
     Policy,
     check_schema,
+    check_unmoved,
     move_to_worktree,
     turn_frame,
     validated_output,
@@ -181,7 +182,10 @@ def plan_reply(codex: Codex, arguments: Continue) -> Plan:
     async def work(job: Job) -> str:
         _check_caller(codex, job)
         policy = await codex.policy_of(thread_id)
-        codex.check_workspace(policy.cwd, policy.sandbox)
+        if policy.sandbox == "read-only":  # The original's threads may have begun under a link.
+            codex.check_workspace(policy.cwd, policy.sandbox)
+        else:
+            check_unmoved(codex, thread_id, policy)
         codex.check_model(policy.model)
         if policy.model is None:
             job.warn(
