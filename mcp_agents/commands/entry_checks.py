@@ -119,9 +119,9 @@ def _is_as_setup_writes(client: Client, entry: Json, argv: list[str]) -> bool:
 async def _entry(client: Client, scope: str, entry: Json) -> AsyncIterator[Finding]:
     name, settings = f"{client.name} entry", client.settings(entry)
     setup = f"mcp-agents setup {client.name}" + " --scope project" * (scope == "project")
-    if scope == "local":
-        setup = f"claude mcp remove {client.server} --scope local; {setup}"
-        setup += " --http" * ("url" in entry)
+    if scope == "local":  # Not removed and made anew: one of its flags may limit the agent.
+        file = client.config("user").path
+        setup = f"in {file}, move the entry from projects to {client.table}; {setup}"
     argv = [client.expand(word) for word in client.command(entry)]
     try:
         if entry.get("enabled") is False:

@@ -36,6 +36,18 @@ async def test_setup_mends_the_entries(world):
     assert await examine(world) == {}
 
 
+async def test_the_advice_for_a_local_entry_keeps_its_flags(world):
+    entry = {"command": str(BRIDGE), "args": ["--max-sandbox", "read-only"]}
+    servers, file = {"mcpServers": {"codex": entry}}, world.home / ".claude.json"
+    file.write_text(json.dumps({"projects": {str(world.project): servers}}))
+    by_hand, command = (await examine(world))["claude timeout"]["fix"].split("; ")
+    assert by_hand == f"in {file}, move the entry from projects to mcpServers"
+    file.write_text(json.dumps(servers))
+    await world.run(*command.split())
+    mended = json.loads(file.read_text())["mcpServers"]["codex"]
+    assert (mended["args"][-2:], mended["timeout"]) == (entry["args"], 7_500_000)
+
+
 async def test_a_missing_and_an_old_cli(world):
     (world.bin / "claude").unlink()
     world.script("codex", "#!/bin/sh\necho codex-cli 0.148.0\n")
