@@ -30,12 +30,18 @@ async def test_a_custom_provider_gets_the_prompt_its_key_and_the_users_model(wor
     assert request.headers["authorization"] == "Bearer dummy-from-dotenv"
 
 
-async def test_hiding_the_providers_key_keeps_the_users_keyed_filters(world, each_codex):
-    filters = '[shell_environment_policy.filters]\n"PRIVATE_*" = "exclude"'
-    world.configure_codex(tables=filters, provider='env_key = "MINE"')
-    async with world.bridge(env={"MINE": "dummy", "PRIVATE_X": "x", "PUBLIC": "shown"}) as bridge:
-        script = "@shell echo [$MINE][$PRIVATE_X][$PUBLIC]\n@final {output}"
-        assert "[][][shown]" in (await bridge.call("codex", **ask(world, script))).text
+async def test_hiding_the_providers_key_keeps_everyones_environment_policy(world, each_codex):
+    strict = world.project / "strict"
+    (strict / ".codex").mkdir(parents=True)
+    (strict / ".codex/config.toml").write_text('shell_environment_policy.exclude = ["LOCAL"]')
+    policy = '[shell_environment_policy]\nfilters."PRIVATE_*" = "exclude"\nset.FIXED = "set"'
+    trust = f'[projects."{world.project}"]\ntrust_level = "trusted"'
+    world.configure_codex(tables=f"{policy}\n{trust}", provider='env_key = "MINE"')
+    async with world.bridge(env={"MINE": "dummy", "PRIVATE_X": "x", "LOCAL": "shown"}) as bridge:
+        script = "@shell echo [$MINE][$PRIVATE_X][$FIXED][$LOCAL]\n@final {output}"
+        assert "[][][set][shown]" in (await bridge.call("codex", **ask(world, script))).text
+        script = script.replace("[$PRIVATE_X]", "")
+        assert "[][set][]" in (await bridge.call("codex", **ask(world, script, cwd=strict))).text
 
 
 async def test_an_api_key_is_used_without_being_written(world, each_codex):

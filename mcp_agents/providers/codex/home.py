@@ -138,14 +138,10 @@ class UserHome:
         names = [provider.get("env_key"), *provider.get("env_http_headers", {}).values()]
         if self.api_key and not self.has_custom_provider:
             names += API_KEY_VARIABLES
-        if not (names := [name for name in names if name]):
-            return {}
-        policy = self.config.get("shell_environment_policy", {})
-        if "filters" not in policy:
-            return {"shell_environment_policy.exclude": [*policy.get("exclude", []), *names]}
-        # An `exclude` list would displace these. Codex ignores their case, and refuses duplicates.
-        filters = policy["filters"] | dict.fromkeys(names, "exclude")
-        return {"shell_environment_policy.filters": {k.upper(): v for k, v in filters.items()}}
+        # Emptied, not excluded: our exclusions would displace the user's and the project's.
+        own = self.config.get("shell_environment_policy", {}).get("set", {})
+        emptied = {name: "" for name in names if name and name not in own}
+        return {"shell_environment_policy.set": emptied} if emptied else {}
 
 
 def login_rejected() -> ToolError:
@@ -173,7 +169,7 @@ def _misshapen(config: Json) -> str | None:
             return f"has the wrong kind of value for {key}"
     if not all(isinstance(each, dict) for each in config.get("model_providers", {}).values()):
         return "has an entry in model_providers that is not a table"
-    for key, kind in (("exclude", list), ("filters", dict)):
+    for key, kind in (("exclude", list), ("filters", dict), ("set", dict)):
         if not isinstance(config.get("shell_environment_policy", {}).get(key, kind()), kind):
             return f"has the wrong kind of value for shell_environment_policy.{key}"
     for project in config.get("projects", {}).values():
