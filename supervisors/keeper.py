@@ -78,7 +78,8 @@ def reaping(group: int, grace: float, spare: Collection[int] = ()) -> Iterator[f
             for target in targets:
                 send_signal(target, signal.SIGKILL)
         # After the first round only new orphans: other newcomers are somebody's clean-up.
-        for target in set(own if warned else targets) - warned:
+        # Parents go first, or an agent might take its command's death for a result, and go on.
+        for target in [pid for pid in (own if warned else targets) if pid not in warned]:
             send_signal(target, signal.SIGTERM)
             send_signal(target, signal.SIGCONT)
             warned.add(target)

@@ -179,6 +179,7 @@ async def test_another_chrome_on_the_port_is_noticed_before_a_call_and_after_a_r
         lab.answer_hung_requests()
         result = await client.finish_call(running)
         assert (result["code"], result["outcomeUnknown"]) == ("browser_lease_replaced", True)
+        await until(lambda: len(lab.reasons) == 2)
     assert lab.hits[:3] == ["/first", "/second", "/hang"] and "/never" not in lab.hits
     assert lab.reasons == ["idle", "idle"]
 

@@ -135,6 +135,7 @@ async def test_odd_ids_and_odd_answers_cost_only_their_own_call(lab, world):
         lab.lease(status="exit 69")
         enriched = await client.attempt("t", say=cannot_connect)
         assert (enriched.text, enriched["code"]) == (words, "browser_lease_replaced")
+        await until(lambda: lab.reasons)
     assert len(lab.ran("status")) == 2 and lab.reasons == ["idle"]
     answered = [frame["id"] for frame in client.frames if "method" not in frame]
     assert len(answered) == len(set(answered)) and "open" not in answered

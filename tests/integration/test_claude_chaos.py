@@ -42,7 +42,8 @@ async def start_all(world, client):
 async def check_aftermath(world, client, jobs):
     entries = (await client.call("claude-wait", jobIds=[job["jobId"] for job in jobs]))["jobs"]
     await until(lambda: not world.processes("sleep 60") + world.processes("socat"), patience=5)
-    assert len(world.anthropic.requests) == 3
+    # While it exits, Claude may still report its command's end. That repeats nothing.
+    assert sum(not each.tool_results for each in world.anthropic.requests) == 3
     for entry in entries:
         assert (entry["state"], entry["code"]) == ("failed", "claude_outcome_unknown")
         await client.call("claude-reply", threadId=entry["threadId"], prompt=directive(DONE))
