@@ -50,6 +50,14 @@ def children(pid: int) -> list[int]:
     return found
 
 
+def with_descendants(pids: list[int]) -> list[int]:
+    """Parents come before their children."""
+    found = list(pids)
+    for pid in found:  # grows as it goes
+        found += children(pid)
+    return found
+
+
 def send_signal(target: int, signum: int) -> bool:
     try:
         os.kill(target, signum)
@@ -67,9 +75,7 @@ def reaping(group: int, grace: float, spare: Collection[int] = ()) -> Iterator[f
     warned: set[int] = set()
     while True:
         own = [pid for pid in children(os.getpid()) if pid not in spare]
-        targets = list(own)
-        for pid in targets:  # grows as it goes
-            targets += children(pid)
+        targets = with_descendants(own)
         if not CAN_LIST_CHILDREN and send_signal(-group, 0):
             targets.append(-group)
         if not targets:

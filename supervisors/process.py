@@ -53,6 +53,12 @@ def _locate(argv: Sequence[str], env: Mapping[str, str]) -> list[str]:
     return [os.path.abspath(program), *argv[1:]]
 
 
+def _has_variable(pid: int, setting: bytes) -> bool:
+    with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as environment:
+        return setting in environment.read().split(b"\0")
+    return False
+
+
 class ProcessTree:
     """A running tree. `pid` and the three streams are those of its first process, the leader."""
 
@@ -87,6 +93,16 @@ class ProcessTree:
         """Name the command that the keeper runs before it ends the tree, replacing any earlier."""
         self._farewell_timeout = max(self._farewell_timeout, timeout)
         await self._order((_locate(argv, self._env), timeout))
+
+    async def kill_marked(self, name: str, value: str) -> None:
+        """Kill the processes that began with this variable, orphans too. Only Linux shows them."""
+        setting, quiet_rounds = os.fsencode(f"{name}={value}"), 0
+        while quiet_rounds < 2:  # In mid-exec a process shows no variables.
+            quiet_rounds += 1
+            for pid in keeper.with_descendants(keeper.children(self._keeper.pid)):
+                if _has_variable(pid, setting) and keeper.send_signal(pid, signal.SIGKILL):
+                    quiet_rounds = 0
+            await trio.sleep(keeper.POLL)
 
     async def _order(self, order: tuple[object, ...]) -> None:
         data = marshal.dumps(order)  # type: ignore[arg-type]

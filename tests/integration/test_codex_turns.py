@@ -105,6 +105,23 @@ async def test_background_commands_end_with_their_turn(world, each_codex):
         await until(lambda: not commands(world, "sleep 300"), patience=5)
 
 
+async def test_a_turns_daemons_end_with_it_and_no_other_turns_do(world):
+    def leaving(daemon, then):
+        return ask(world, f"@shell (setsid {daemon} &); {then}", "danger-full-access")
+
+    async with world.bridge() as bridge:
+        await bridge.call("codex-start", **leaving("sleep 301", "sleep 300"))
+        canceled = await bridge.call("codex-start", **leaving("sleep 302", "sleep 300"))
+        gate = "until [ -e gate ]; do sleep 0.1; done"
+        completed = await bridge.call("codex-start", **leaving("sleep 303", gate))
+        for number in (301, 302, 303):
+            await running(world, f"sleep {number}")
+        await bridge.call("codex-cancel", jobId=canceled["jobId"])
+        (world.project / "gate").touch()
+        await bridge.call("codex-wait", jobIds=[canceled["jobId"], completed["jobId"]])
+        assert [len(commands(world, f"sleep {number}")) for number in (301, 302, 303)] == [1, 0, 0]
+
+
 async def test_only_a_silent_turn_is_idle_and_it_takes_no_other_along(world):
     scripts = {
         "output": "@shell for i in $(seq 20); do echo $i; sleep 0.25; done",

@@ -13,7 +13,7 @@ from mcp_agents.errors import ToolError
 from mcp_agents.providers.codex.home import UserHome, unavailable
 from mcp_agents.settings import Settings
 from mcp_agents.tools import Json
-from supervisors import Generation
+from supervisors import Generation, ProcessTree
 
 READ_TIMEOUT = 30
 REST = 1  # Other bridges cannot continue the thread for this long.
@@ -55,11 +55,12 @@ def _still_loaded(error: BaseException) -> bool:
 
 
 class AppServer:
+    tree: ProcessTree  # once it has been started
+
     def __init__(self, generation: Generation, settings: Settings, user: UserHome) -> None:
         self.generation = generation
         self.user = user
         self.cancel_grace = max(settings.codex_cancel_grace, 1)
-        self.pid = 0
         self.exit_status: int | None = None
         self.version: tuple[int, ...] = ()
         self.peer = jsonrpc.Peer()

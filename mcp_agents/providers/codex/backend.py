@@ -48,7 +48,7 @@ class Codex(Runtime):
     async def _open_generation(self, generation: Generation) -> AsyncIterator[AppServer]:
         async with open_app_server(self, generation) as app, open_companions() as nursery:
             self._unloads = app.version >= UNLOADS_PROMPTLY
-            self.sidecars.child = {"childPid": app.pid, "generation": generation.number}
+            self.sidecars.child = {"childPid": app.tree.pid, "generation": generation.number}
             self.sidecars.changed()
             settings = self.settings
             if settings.codex_session_retention_days and not settings.codex_shared_home:
@@ -94,7 +94,9 @@ class Codex(Runtime):
                     with trio.move_on_after(app.cancel_grace, shield=True), suppress(ToolError):
                         await session.release(stopped=not ended_well)
                         released = not (private or app.peer.closed)
-                    if not released or session.had_goal:
+                    # A review's commands belong to a thread whose id we are not told.
+                    stopped_review = not (ended_well or session.follows_goal)
+                    if not released or session.had_goal or stopped_review:
                         app.generation.retire()  # Its exit stops whatever we could not.
         finally:
             if session:

@@ -158,7 +158,7 @@ async def open_app_server(runtime: Runtime, generation: Generation) -> AsyncIter
                     locks=[runtime.presence.lock, *start_lock],
                 )
             )
-            app.pid = tree.pid
+            app.tree = tree
             stack.push_async_callback(_let_exit, app, tree)
             nursery = await stack.enter_async_context(open_companions())
             nursery.start_soon(app.peer.outbox.drain, tree.stdin)

@@ -286,6 +286,8 @@ class Session:
         self.app.loaded.add(self.thread_id)  # News of its previous unloading may have come late.
         if stopped or self._ran_commands:
             await request("thread/backgroundTerminals/clean")
+            # Codex misses a daemon, and a sandbox that it killed while that was being set up.
+            await self.app.tree.kill_marked("CODEX_THREAD_ID", self.thread_id)
         if stopped or self.had_goal:
             await request("thread/unsubscribe")
         else:
