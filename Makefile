@@ -67,7 +67,7 @@ installs: install $(CLIS) $(UV)/.installed
 	$(BIN)/python -m tests.support.installs $(UV)/bin/uv
 
 catalog: install
-	$(BIN)/python -m mcp_agents.transports.generate
+	$(BIN)/python -m mcp_agents.mcp.generate
 	$(BIN)/python -m docs.reference > docs/tools.md
 
 -include bench/targets.mk

@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
+from mcp_agents.mcp.front import CATALOGS
+from mcp_agents.mcp.generate import CATALOGUED
 from mcp_agents.tools import ANNOTATIONS, expected
-from mcp_agents.transports.front import CATALOGS
-from mcp_agents.transports.generate import CATALOGUED
 
 INTRODUCTION = """\
 # Tool reference

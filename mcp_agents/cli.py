@@ -19,7 +19,8 @@ COMMANDS = {
 
 def _dispatch(arguments: list[str]) -> int:
     module = None
-    valued = flags.FLAGS.keys() - flags.SWITCHES  # What follows one of these is only its value.
+    # What follows one of these flags is only its value.
+    valued = {name for name, flag in flags.FLAGS.items() if flag.value}
     pairs = zip(["", *arguments], arguments, strict=False)
     asked = {word for previous, word in pairs if previous not in valued}
     if arguments and arguments[0] in COMMANDS:

@@ -33,3 +33,12 @@ class ProtocolError(ToolError):
     def __init__(self, number: int, code: str, message: str, **fields: object) -> None:
         super().__init__(code, message, **fields)
         self.number = number
+
+
+def state_unavailable(prefix: str, error: OSError) -> ToolError:
+    """`prefix` is the agent's name in error codes."""
+    return ToolError(
+        f"{prefix}_state_unavailable",
+        f"the bridge cannot write its state ({error}); free some disk space, make the directory "
+        "writable, or set XDG_STATE_HOME",
+    )

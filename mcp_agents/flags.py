@@ -1,7 +1,8 @@
 """The command line and the environment, turned into settings.
 
-This runs before the first answer of every launch, so it is a table and a loop: argparse would
-cost a fifth of the start-up time. Imports that few launches need are made where they are used.
+The parser, `--help` and the manual's page all come from the one table here. This runs before the
+first answer of every launch, so it is a table and a loop: argparse would cost a fifth of the
+start-up time. Imports that few launches need are made where they are used.
 """
 
 from __future__ import annotations
@@ -9,13 +10,13 @@ from __future__ import annotations
 import os
 
 from mcp_agents import log
+from mcp_agents.agents.registry import AGENTS
 from mcp_agents.settings import SANDBOXES, Settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping, Sequence
 
-PROVIDERS = ("codex", "claude", "gemini", "browser", "codex-legacy")
 MAX_MILLISECONDS = 2**31 - 1
 
 
@@ -100,73 +101,272 @@ def command(text: str) -> tuple[str, ...]:
     return strings(text, shlex.split)
 
 
-# flag: (parser, whether MCP_AGENTS_<FLAG> sets it too). The setting has the flag's name.
-FLAGS: dict[str, tuple[Callable[[str], object], bool]] = {
-    "--provider": (choice(*PROVIDERS), False),
-    "--transport": (choice("stdio", "http"), False),
-    "--timeout": (positive_seconds, False),
-    "--max-sandbox": (choice(*SANDBOXES), False),
-    "--max-depth": (integer(1), False),
-    "--http-port": (integer(1, 65535), False),
-    "--http-runtime-idle-timeout": (seconds, False),
-    "--http-token-file": (absolute_path, False),
-    "--model": (word, False),
-    "--model_reasoning_effort": (word, False),
-    "--allowed-models": (names, False),
-    "--sandbox_mode": (word, False),
-    "--approval_policy": (choice("untrusted", "on-request", "never", "on-failure"), False),
-    "--goal": (str, False),
-    "--codex-workspace-network": (boolean, True),
-    "--codex_idle_timeout": (seconds, False),
-    "--codex_cancel_grace": (seconds, False),
-    "--codex_status_interval": (seconds, False),
-    "--codex-state-root": (absolute_path, True),
-    "--codex-session-retention-days": (integer(0), True),
-    "--codex-mcp-servers": (names, True),
-    "--codex-shared-home": (boolean, False),
-    "--claude-model": (word, False),
-    "--claude-effort": (choice("low", "medium", "high", "xhigh", "max"), False),
-    "--browser_lease_command": (command, True),
-    "--browser_command": (command, True),
-    "--browser_idle_timeout": (seconds, True),
-    "--browser_viewport": (viewport, True),
-    "--browser_app_port": (integer(1, 65535), True),
-    "--browser_log_file": (word, True),
-    "--browser_allowed_url_pattern": (strings, True),
-}
-SWITCHES = ("--codex-shared-home",)
-REPEATABLE = "--browser_allowed_url_pattern"
-CODEX_ONLY = (
-    "--codex-state-root",
-    "--codex-session-retention-days",
-    "--codex-mcp-servers",
-    "--codex-shared-home",
+class Flag:
+    """`default` is in words, for a setting whose default is None. `value` is "" for a switch."""
+
+    def __init__(
+        self,
+        spelling: str,
+        parse: Callable[[str], object],
+        meaning: str,
+        *,
+        default: str = "",
+        setting: str = "",
+        variable: str = "",
+    ) -> None:
+        self.name, _, self.value = spelling.partition(" ")
+        self.parse, self.meaning, self.variable = parse, meaning, variable
+        self.setting = setting or self.name[2:].replace("-", "_")
+        self._default = default
+
+    @property
+    def default(self) -> str:
+        value = getattr(Settings, self.setting)
+        return self._default or (str(value) if value else "")
+
+
+class Group:
+    def __init__(self, title: str, providers: tuple[str, ...], *flags: Flag) -> None:
+        self.title, self.providers, self.flags = title, providers, flags
+
+
+PROVIDERS = (*AGENTS, "browser")
+CODEXES = ("codex", "codex-legacy")
+OWN = "your own"
+GROUPS = (
+    Group(
+        "Every provider",
+        PROVIDERS,
+        Flag("--provider NAME", choice(*PROVIDERS), "One of " + ", ".join(PROVIDERS)),
+        Flag("--transport NAME", choice("stdio", "http"), "stdio, or http for a shared daemon"),
+        Flag(
+            "--timeout SECONDS",
+            positive_seconds,
+            "Limit on one turn",
+            default="7200; claude_code 900, browser 600, gemini 300",
+        ),
+    ),
+    Group(
+        "Every agent",
+        tuple(AGENTS),
+        Flag(
+            "--max-sandbox MODE",
+            choice(*SANDBOXES),
+            "Refuse work that needs more than this: " + ", ".join(SANDBOXES),
+            default="workspace-write, unless your own agent has full access",
+        ),
+        Flag("--max-depth N", integer(1), "Refuse work under this many delegated agents"),
+        Flag("--model NAME", word, "The model, unless a call names one", default=OWN),
+        Flag(
+            "--model_reasoning_effort NAME",
+            word,
+            "The effort, unless a call names one",
+            default=OWN,
+            setting="effort",
+        ),
+        Flag("--allowed-models A,B", names, "The only models that threads may use"),
+        Flag(
+            "--worktree-setup COMMAND",
+            word,
+            "Your shell command, run in each new worktree under the turn's sandbox",
+        ),
+    ),
+    Group(
+        "HTTP daemon",
+        tuple(AGENTS),
+        Flag("--http-port N", integer(1, 65535), "Its port on 127.0.0.1"),
+        Flag(
+            "--http-token-file PATH",
+            absolute_path,
+            "Its bearer token, in a private directory",
+            default="http/bearer-token in the state directory",
+        ),
+        Flag(
+            "--http-runtime-idle-timeout SECONDS",
+            seconds,
+            "Stop an idle project's runtime; 0 for never",
+        ),
+    ),
+    Group(
+        "codex and codex-legacy",
+        CODEXES,
+        Flag(
+            "--approval_policy NAME",
+            choice("untrusted", "on-request", "never", "on-failure"),
+            "never, on-request or untrusted; codex-legacy also takes on-failure",
+        ),
+        Flag("--sandbox_mode MODE", word, "Only gives a warning: each call names its sandbox"),
+        Flag("--goal TEXT", str, "A standing objective for new threads"),
+        Flag(
+            "--codex-workspace-network BOOL",
+            boolean,
+            "Whether commands have a network under workspace-write",
+            default=OWN,
+            setting="workspace_network",
+            variable="MCP_AGENTS_CODEX_WORKSPACE_NETWORK_ACCESS",
+        ),
+        Flag(
+            "--codex_idle_timeout SECONDS",
+            seconds,
+            "Stop a silent turn; 0 for never",
+            setting="idle_timeout",
+        ),
+        Flag(
+            "--codex_cancel_grace SECONDS",
+            seconds,
+            "How long a stopped turn may take to end",
+            setting="cancel_grace",
+        ),
+        Flag(
+            "--codex_status_interval SECONDS",
+            seconds,
+            "The pace of a job's status changes; 0 for every change",
+            default="30",
+            setting="status_interval",
+        ),
+    ),
+    Group(
+        "codex",
+        ("codex",),
+        Flag(
+            "--codex-state-root PATH",
+            absolute_path,
+            "Where threads and jobs are kept",
+            default="codex in the state directory",
+            setting="state_root",
+            variable="MCP_AGENTS_CODEX_STATE_ROOT",
+        ),
+        Flag(
+            "--codex-session-retention-days N",
+            integer(0),
+            "Delete unused helper threads; 0 for never",
+            variable="MCP_AGENTS_CODEX_SESSION_RETENTION_DAYS",
+        ),
+        Flag(
+            "--codex-mcp-servers A,B",
+            names,
+            "Your MCP servers that threads may use",
+            setting="mcp_servers",
+            variable="MCP_AGENTS_CODEX_MCP_SERVERS",
+        ),
+        Flag(
+            "--codex-shared-home",
+            boolean,
+            "Use your own Codex home, with its keyring login and its threads",
+        ),
+    ),
+    Group(
+        "claude",
+        ("claude",),
+        Flag("--claude-model NAME", word, "The same as --model", default=OWN, setting="model"),
+        Flag(
+            "--claude-effort NAME",
+            choice("low", "medium", "high", "xhigh", "max"),
+            "low, medium, high, xhigh or max, unless a call names one",
+            default=OWN,
+            setting="effort",
+        ),
+        Flag(
+            "--claude-workspace-network BOOL",
+            boolean,
+            "Whether commands have a network under workspace-write",
+            default=OWN,
+            setting="workspace_network",
+        ),
+        Flag(
+            "--claude-mcp-servers A,B",
+            names,
+            "Your MCP servers that threads may use",
+            setting="mcp_servers",
+        ),
+        Flag(
+            "--claude-idle-timeout SECONDS",
+            seconds,
+            "Stop a silent turn; 0 for never",
+            setting="idle_timeout",
+        ),
+    ),
+    Group(
+        "browser",
+        ("browser",),
+        Flag(
+            "--browser_lease_command COMMAND",
+            command,
+            "Acquires and releases a Chrome; required",
+            variable="MCP_AGENTS_BROWSER_LEASE_COMMAND",
+        ),
+        Flag(
+            "--browser_command COMMAND",
+            command,
+            "Starts chrome-devtools-mcp",
+            default="a local install, or npx",
+            variable="MCP_AGENTS_BROWSER_COMMAND",
+        ),
+        Flag(
+            "--browser_idle_timeout SECONDS",
+            seconds,
+            "Release an unused lease; 0 for never",
+            variable="MCP_AGENTS_BROWSER_IDLE_TIMEOUT",
+        ),
+        Flag(
+            "--browser_viewport WxH",
+            viewport,
+            "Passed to the lease command",
+            variable="MCP_AGENTS_BROWSER_VIEWPORT",
+        ),
+        Flag(
+            "--browser_app_port N",
+            integer(1, 65535),
+            "Your app's port, passed to the lease command",
+            variable="MCP_AGENTS_BROWSER_APP_PORT",
+        ),
+        Flag(
+            "--browser_log_file PATH",
+            word,
+            "The log of chrome-devtools-mcp",
+            variable="MCP_AGENTS_BROWSER_LOG_FILE",
+        ),
+        Flag(
+            "--browser_allowed_url_pattern PATTERN",
+            strings,
+            "Limit where Chrome may go; repeatable",
+            variable="MCP_AGENTS_BROWSER_ALLOWED_URL_PATTERN",
+        ),
+    ),
 )
+FLAGS = {flag.name: flag for group in GROUPS for flag in group.flags}
+REPEATABLE = "--browser_allowed_url_pattern"
+
+# Each of Codex's further limits has a variable, with its setting and what the time is for.
 MILLISECOND_VARIABLES = {
-    "MCP_AGENTS_CODEX_CANCEL_GRACE_MS": "codex_cancel_grace",
-    "MCP_AGENTS_CODEX_STATUS_INTERVAL_MS": "codex_status_interval",
-    "MCP_AGENTS_CODEX_APP_INIT_TIMEOUT_MS": "init_timeout",
-    "MCP_AGENTS_CODEX_APP_MUTATION_TIMEOUT_MS": "mutation_timeout",
-    "MCP_AGENTS_CODEX_INTERACTION_TIMEOUT_MS": "interaction_timeout",
-    "MCP_AGENTS_CODEX_PROGRESS_INTERVAL_MS": "progress_interval",
-    "MCP_AGENTS_CODEX_RETENTION_STARTUP_MS": "retention_startup",
-    "MCP_AGENTS_CODEX_TERMINAL_GRACE_MS": "terminal_grace",
-    "MCP_AGENTS_CODEX_WAIT_INTERVAL_MS": "wait_interval",
+    "MCP_AGENTS_CODEX_APP_INIT_TIMEOUT_MS": ("init_timeout", "For the App Server to start"),
+    "MCP_AGENTS_CODEX_APP_MUTATION_TIMEOUT_MS": (
+        "mutation_timeout",
+        "For it to answer a request that changes something",
+    ),
+    "MCP_AGENTS_CODEX_INTERACTION_TIMEOUT_MS": (
+        "interaction_timeout",
+        "For an approval or a question to be answered",
+    ),
+    "MCP_AGENTS_CODEX_CANCEL_GRACE_MS": ("cancel_grace", "As --codex_cancel_grace"),
+    "MCP_AGENTS_CODEX_STATUS_INTERVAL_MS": ("status_interval", "As --codex_status_interval"),
+    "MCP_AGENTS_CODEX_PROGRESS_INTERVAL_MS": (
+        "progress_interval",
+        "Between progress notifications, for every agent",
+    ),
+    "MCP_AGENTS_CODEX_RETENTION_STARTUP_MS": (
+        "retention_startup",
+        "Before the first retention pass",
+    ),
+    "MCP_AGENTS_CODEX_TERMINAL_GRACE_MS": (
+        "terminal_grace",
+        "codex-legacy: for a reply, once its turn has ended",
+    ),
+    "MCP_AGENTS_CODEX_WAIT_INTERVAL_MS": (
+        "wait_interval",
+        "codex-legacy: between reports of a silent turn",
+    ),
 }
-
-
-def setting_of(flag: str) -> str:
-    return flag[2:].replace("-", "_")
-
-
-def variable_of(flag: str) -> str:
-    suffix = "_ACCESS" if flag == "--codex-workspace-network" else ""
-    return f"MCP_AGENTS_{setting_of(flag).upper()}{suffix}"
-
-
-def only_for(flag: str) -> str | None:
-    """The one provider that takes this flag. The others ignore flags that do not concern them."""
-    return "browser" if flag.startswith("--browser_") else "codex" if flag in CODEX_ONLY else None
 
 
 def unknown(argument: str, known: Iterable[str]) -> UsageError:
@@ -177,9 +377,9 @@ def unknown(argument: str, known: Iterable[str]) -> UsageError:
     return UsageError(f"unknown option: {argument} ({hint})")
 
 
-def _convert(flag: str, text: str, source: str) -> object:
+def _convert(flag: Flag, text: str, source: str) -> object:
     try:
-        return FLAGS[flag][0](text)
+        return flag.parse(text)
     except ValueError as error:
         raise UsageError(f"{source} must be {error}") from None
 
@@ -189,46 +389,63 @@ def _read_arguments(arguments: Sequence[str]) -> dict[str, object]:
     patterns: list[object] = []
     remaining = iter(arguments)
     for argument in remaining:
-        flag, equals, inline = argument.partition("=")
-        if flag not in FLAGS:
+        name, equals, inline = argument.partition("=")
+        if not (flag := FLAGS.get(name)):
             raise unknown(argument, [*FLAGS, "--help", "--version"])
-        text = inline if equals else "true" if flag in SWITCHES else next(remaining, None)
+        text: str | None = inline
+        if not equals:
+            text = next(remaining, None) if flag.value else "true"
         if text is None:
-            raise UsageError(f"{flag} needs a value")
-        given[flag] = value = _convert(flag, text, flag)
-        if flag == REPEATABLE and isinstance(value, tuple):
+            raise UsageError(f"{name} needs a value")
+        given[name] = value = _convert(flag, text, name)
+        if name == REPEATABLE and isinstance(value, tuple):
             patterns += value
-            given[flag] = tuple(patterns)
+            given[name] = tuple(patterns)
     return given
 
 
-def _read_milliseconds(environ: Mapping[str, str]) -> dict[str, object]:
+def _read_milliseconds(environ: Mapping[str, str], provider: object) -> dict[str, object]:
     values: dict[str, object] = {}
-    for variable, name in MILLISECOND_VARIABLES.items():
+    for variable, (setting, _) in MILLISECOND_VARIABLES.items():
+        if provider not in CODEXES and setting != "progress_interval":
+            continue
         text = environ.get(variable, "").strip()
         if text.isdecimal() and int(text) <= MAX_MILLISECONDS:
-            values[name] = max(int(text), name == "init_timeout") / 1000
+            least = 1 if setting == "init_timeout" else 0
+            values[setting] = max(int(text), least) / 1000
         elif text:
             log(f"WARNING: {variable} must be a whole number of milliseconds; using the default")
     return values
 
 
 def parse(arguments: Sequence[str], environ: Mapping[str, str]) -> Settings:
+    """A flag that the provider would not obey is refused. Other providers' variables are not."""
     given = _read_arguments(arguments)
     provider = given.get("--provider", Settings.provider)
-    values = _read_milliseconds(environ)
-    for flag, (_, has_variable) in FLAGS.items():
-        applies = only_for(flag) in (None, provider)
-        if flag in given:
-            if not applies:
-                raise UsageError(f"{flag} is only for --provider {only_for(flag)}")
-            values[setting_of(flag)] = given[flag]
-        elif applies and has_variable and (text := environ.get(variable_of(flag))):
-            values[setting_of(flag)] = _convert(flag, text, variable_of(flag))
+    values = _read_milliseconds(environ, provider)
+    for group in GROUPS:
+        for flag in group.flags:
+            if flag.name in given and provider not in group.providers:
+                takers = ", ".join(group.providers)
+                raise UsageError(f"{flag.name} is only for --provider {takers}; remove it")
+            if flag.name in given:
+                values[flag.setting] = given[flag.name]
+            elif provider in group.providers and (text := environ.get(flag.variable)):
+                values[flag.setting] = _convert(flag, text, flag.variable)
     settings = Settings(**values)
     if problem := _conflict(settings, environ):
         raise UsageError(problem)
     return settings
+
+
+def idle_flags(settings: Settings) -> list[str]:
+    """A warning for each flag that the original also accepted, but that does nothing here."""
+    given, warnings = vars(settings), []
+    if "sandbox_mode" in given:
+        warnings.append("--sandbox_mode has no effect; --max-sandbox limits what calls may ask for")
+    if settings.transport == "stdio" and given.keys() & {"http_port", "http_runtime_idle_timeout"}:
+        warnings.append("the HTTP daemon's flags have no effect without --transport http")
+    return warnings
 
 
 def _conflict(settings: Settings, environ: Mapping[str, str]) -> str | None:

@@ -3,12 +3,13 @@
 import json
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 import trio
 
 T = TypeVar("T")
+Json = dict[str, Any]
 
 FRAME_LIMIT = 10 << 20  # an MCP frame, an HTTP body or a final result
 CHILD_LINE_LIMIT = 64 << 20
@@ -119,3 +120,12 @@ def encode(value: object) -> bytes:
         return msgspec.json.encode(value) + b"\n"
     except UnicodeEncodeError:  # a file name or variable that is not UTF-8
         return _mended(msgspec.to_builtins(value)) + b"\n"
+
+
+def summarize(fields: Json) -> str:
+    """Fields as lines of text, for readers who are shown no structured content."""
+    return "\n".join(f"{k}: {v if isinstance(v, str) else as_json(v)}" for k, v in fields.items())
+
+
+def as_json(value: object) -> str:
+    return encode(value)[:-1].decode()

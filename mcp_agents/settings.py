@@ -1,37 +1,33 @@
-"""What one bridge was told to do. Times are in seconds."""
+"""What one bridge was told to do. Times are in seconds, and None leaves a choice to the user."""
 
-SANDBOXES = ("read-only", "workspace-write", "danger-full-access")  # by rising authority
-DEFAULT_MODEL = "gpt-6-astra"
-DEFAULT_EFFORT = "xhigh"
+SANDBOXES = ("read-only", "workspace-write", "danger-full-access")  # Authority rises in this order.
 
 
 class Settings:
-    """Frozen. Not a dataclass, because that import alone would double the time to start."""
+    """Frozen. It is not a dataclass, because that import alone would double the time to start."""
 
     provider: str = "codex"
     transport: str = "stdio"
-    timeout: float | None = None  # each provider has its own default
-    max_sandbox: str = "danger-full-access"
+    timeout: float | None = None
+    max_sandbox: str | None = None
     max_depth: int = 2
-
     http_port: int = 8765
     http_runtime_idle_timeout: float = 600
     http_token_file: str | None = None
+    state_root: str | None = None
 
     model: str | None = None
-    model_reasoning_effort: str | None = None
+    effort: str | None = None
     allowed_models: tuple[str, ...] = ()
-    sandbox_mode: str = "workspace-write"
+    workspace_network: bool | None = None
+    mcp_servers: tuple[str, ...] = ()
+    worktree_setup: str | None = None
     approval_policy: str = "never"
     goal: str | None = None
-    codex_workspace_network: bool = True
-    codex_idle_timeout: float = 600
-    codex_cancel_grace: float = 30
-    codex_status_interval: float = 30
-    codex_state_root: str | None = None
-    codex_session_retention_days: int = 30
-    codex_mcp_servers: tuple[str, ...] = ()
-    codex_shared_home: bool = False
+
+    idle_timeout: float = 600
+    cancel_grace: float = 30
+    status_interval: float | None = None
     init_timeout: float = 300
     mutation_timeout: float = 60
     interaction_timeout: float = 600
@@ -40,8 +36,9 @@ class Settings:
     terminal_grace: float = 1
     wait_interval: float = 10
 
-    claude_model: str = "claude-fable-5-1"
-    claude_effort: str = "xhigh"
+    sandbox_mode: str = "workspace-write"
+    codex_session_retention_days: int = 30
+    codex_shared_home: bool = False
 
     browser_lease_command: tuple[str, ...] = ()
     browser_command: tuple[str, ...] = ()

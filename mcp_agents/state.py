@@ -32,7 +32,7 @@ def digest(text: str | Path) -> str:
 
 
 def provider_root(settings: Settings) -> Path:
-    return Path(settings.codex_state_root or state_root() / settings.provider)
+    return Path(settings.state_root or state_root() / settings.provider)
 
 
 def project_dir(settings: Settings, project: Path) -> Path:
@@ -45,7 +45,7 @@ def secret_paths(settings: Settings) -> list[Path]:
     The default place is always among them, since a client may not pass XDG_STATE_HOME on.
     """
     default = Path.home() / ".local/state/mcp-agents"
-    custom = [Path(path) for path in (settings.codex_state_root, settings.http_token_file) if path]
+    custom = [Path(path) for path in (settings.state_root, settings.http_token_file) if path]
     paths = {path.resolve() for path in (state_root(), default, *custom)}
     return sorted(path for path in paths if paths.isdisjoint(path.parents))
 

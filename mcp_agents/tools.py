@@ -10,9 +10,10 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from mcp_agents import jsonl
 from mcp_agents.errors import InvalidArguments, ToolError
 
-Json = dict[str, Any]
+Json = jsonl.Json
 Sandbox = Literal["read-only", "workspace-write", "danger-full-access"]
 NON_BLANK, ABSOLUTE = r"\S", r"^/"
 Text = Annotated[str, Meta(pattern=NON_BLANK)]

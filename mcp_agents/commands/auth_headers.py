@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from mcp_agents import flags
 from mcp_agents.commands.usage import Parser
-from mcp_agents.transports import token
+from mcp_agents.mcp import token
 
 
 def _client_directory() -> str:

@@ -15,10 +15,10 @@ from mcp_agents import children, state
 from mcp_agents.commands.clients import CLAUDE, SCOPES
 from mcp_agents.errors import ToolError
 from mcp_agents.flags import UsageError
+from mcp_agents.mcp import token
 from mcp_agents.providers.claude.sandbox import sandbox_problem
 from mcp_agents.providers.codex.home import UserHome
 from mcp_agents.providers.codex.launch import OLDEST
-from mcp_agents.transports import token
 from supervisors import OutputTooLarge, run_process_tree
 
 PATIENCE = 30

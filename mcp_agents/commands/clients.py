@@ -10,9 +10,9 @@ from pathlib import Path
 from mcp_agents import flags
 from mcp_agents.children import DEPTH_VARIABLE
 from mcp_agents.commands.config_file import ConfigFile, JsonFile, TomlFile
+from mcp_agents.jsonl import Json
 from mcp_agents.providers.codex.home import UserHome
 from mcp_agents.settings import Settings
-from mcp_agents.tools import Json
 
 SCOPES = ("user", "project")
 HEADER_KEYS = ("headers", "http_headers", "env_http_headers")
@@ -137,7 +137,7 @@ def helper_command(token_file: Path) -> list[str]:
 
 def longest_call(settings: Settings) -> float:
     """A turn that is out of time may take the grace to stop, and its error must still arrive."""
-    return (settings.timeout or LONGEST_CALL) + settings.codex_cancel_grace
+    return (settings.timeout or LONGEST_CALL) + settings.cancel_grace
 
 
 def forwarded() -> list[str]:

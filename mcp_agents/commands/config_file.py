@@ -14,7 +14,7 @@ from tomlkit.exceptions import TOMLKitError
 
 from mcp_agents import state
 from mcp_agents.flags import UsageError
-from mcp_agents.tools import Json
+from mcp_agents.jsonl import Json
 
 Keys = tuple[str, ...]
 

@@ -16,10 +16,10 @@ from mcp_agents.commands import checks, clients
 from mcp_agents.commands.checks import PATIENCE, Finding
 from mcp_agents.commands.clients import CLAUDE, CODEX, Client
 from mcp_agents.flags import UsageError
+from mcp_agents.jsonl import Json
+from mcp_agents.mcp import token
+from mcp_agents.mcp.front import META
 from mcp_agents.providers.claude.plans import BLOCKING_TIMEOUT
-from mcp_agents.tools import Json
-from mcp_agents.transports import token
-from mcp_agents.transports.front import META
 from supervisors import open_companions, open_process_tree
 
 CODEX_PASSES = "HOME PATH USER LOGNAME SHELL TERM TMPDIR TZ LANG LC_ALL NODE_EXTRA_CA_CERTS"
@@ -146,7 +146,7 @@ async def _entry(client: Client, scope: str, entry: Json) -> AsyncIterator[Findi
     if timeout < needed:
         detail = f"{client.label} gives up after {timeout:g} s, but a call may take {needed:g} s"
         # Only a wait is cut short then, and its jobs run on.
-        turn = (settings.timeout or BLOCKING_TIMEOUT) + settings.codex_cancel_grace
+        turn = (settings.timeout or BLOCKING_TIMEOUT) + settings.cancel_grace
         enough = settings.provider == "claude" and timeout >= turn
         detail += "; enough for claude_code, claude and claude-reply, not claude-wait" * enough
         yield Finding(f"{client.name} timeout", "warn" if enough else "fail", detail, setup)

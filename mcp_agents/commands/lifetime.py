@@ -9,8 +9,8 @@ from typing import NoReturn
 import trio
 
 from mcp_agents import log
+from mcp_agents.mcp import announce
 from mcp_agents.settings import Settings
-from mcp_agents.transports import announce
 from mcp_agents.wire import Ended
 from supervisors import adopt_orphans, open_companions, open_supervisor
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import gc
 import os
 
-from mcp_agents.transports import announce
-from mcp_agents.transports.front import Front
+from mcp_agents.mcp import announce
+from mcp_agents.mcp.front import Front
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def _loaded() -> None:
 
 async def _serve(settings: Settings, front: Front | None) -> int | None:
     if settings.transport == "http":
-        from mcp_agents.transports import http
+        from mcp_agents.mcp import http
 
         _loaded()
         return await http.serve(settings)
@@ -66,7 +66,7 @@ async def _serve(settings: Settings, front: Front | None) -> int | None:
     async with open_wire(front.unread if front else b"") as wire:
         if front:
             return await _take_over(settings, front, wire)
-        from mcp_agents.providers import browser
+        from mcp_agents import browser
 
         _loaded()
         return await browser.serve(settings, wire)
@@ -84,9 +84,9 @@ async def _take_over(settings: Settings, front: Front, wire: Wire) -> NoReturn:
     async with open_projects(providers.load(settings.provider), settings) as projects:
         if b'"prompt"' in front.unread:  # The agent can start while the SDK is being imported.
             projects.calls.spawn("warm-up", projects.warm_up)
-        name = "mcp_agents.transports.stdio"
+        name = "mcp_agents.mcp.stdio"
         await trio.to_thread.run_sync(importlib.import_module, name, abandon_on_cancel=True)
-        from mcp_agents.transports import stdio
+        from mcp_agents.mcp import stdio
 
         _loaded()
         await stdio.serve(settings, projects, wire, front.handshake)

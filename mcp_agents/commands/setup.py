@@ -12,8 +12,8 @@ from mcp_agents.commands.clients import CLAUDE, CLIENTS, HEADER_KEYS, Client
 from mcp_agents.commands.config_file import ConfigFile
 from mcp_agents.commands.usage import Parser, show
 from mcp_agents.flags import UsageError
-from mcp_agents.tools import Json
-from mcp_agents.transports import token
+from mcp_agents.jsonl import Json
+from mcp_agents.mcp import token
 
 MARGIN = 270  # for the engine to load and the reply to travel; it makes the default 7500 s
 STDIO_KEYS = ("command", "args", "env", "env_vars", "cwd")

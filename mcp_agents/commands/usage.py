@@ -7,7 +7,6 @@ import textwrap
 from typing import NoReturn
 
 from mcp_agents import flags
-from mcp_agents.settings import DEFAULT_EFFORT, DEFAULT_MODEL, Settings
 
 COMMANDS = {
     "setup": "Register the bridge in Claude Code and Codex",
@@ -17,45 +16,6 @@ COMMANDS = {
     "result": "Print a job's result",
     "cancel": "Stop a job",
     "http-auth-headers": "Print the HTTP daemon's request headers",
-}
-# Each line is a flag, its value, two spaces and its meaning. Defaults come from `Settings`.
-GROUPS = {
-    "Every provider": f"""\
---provider NAME  {", ".join(flags.PROVIDERS)}
---transport NAME  stdio, or http for a shared daemon
---timeout SECONDS  Limit on one turn (default: 7200; claude_code 900, browser 600, gemini 300)
---max-sandbox MODE  Refuse work that needs more than read-only or workspace-write
---max-depth N  Refuse work under this many delegated agents""",
-    "HTTP daemon (codex, claude, gemini)": """\
---http-port N  Port on 127.0.0.1
---http-token-file PATH  Bearer token (default: http/bearer-token in the state directory)
---http-runtime-idle-timeout SECONDS  Stop an idle project's runtime; 0 for never""",
-    "Codex (codex, codex-legacy)": f"""\
---model NAME  (default: {DEFAULT_MODEL}, or your own if Codex lacks it)
---model_reasoning_effort NAME  (default: {DEFAULT_EFFORT})
---allowed-models A,B  The only models that callers may choose
---sandbox_mode MODE  No effect: each call names its sandbox
---approval_policy NAME  untrusted, on-request or never
---goal TEXT  Standing objective for new threads
---codex-workspace-network BOOL  Network access under workspace-write
---codex_idle_timeout SECONDS  Stop a silent turn; 0 for never
---codex_cancel_grace SECONDS  How long a stopped turn may take to end
---codex_status_interval SECONDS  Pace of a job's status changes
---codex-state-root PATH  Threads and jobs (default: codex in the state directory)
---codex-session-retention-days N  Delete unused threads; 0 for never
---codex-mcp-servers A,B  Your MCP servers that threads may use
---codex-shared-home  Use your own Codex home, with its keyring login and its threads""",
-    "Claude": """\
---claude-model NAME  Unless a call names one
---claude-effort NAME  Unless a call names one""",
-    "Browser": """\
---browser_lease_command COMMAND  Acquires and releases a Chrome; required
---browser_command COMMAND  Starts chrome-devtools-mcp (default: a local install, or npx)
---browser_idle_timeout SECONDS  Release an unused lease; 0 for never
---browser_viewport WxH  Passed to the lease command
---browser_app_port N  Your app's port, passed to the lease command
---browser_log_file PATH  The log of chrome-devtools-mcp
---browser_allowed_url_pattern PATTERN  Limit where Chrome may go; repeatable""",
 }
 EXAMPLES = """\
   mcp-agents setup && mcp-agents doctor
@@ -94,11 +54,6 @@ def show(*parts: str | tuple[str, str]) -> None:
     Console().print(line, soft_wrap=True)
 
 
-def _default(flag: str) -> str:
-    value = getattr(Settings, flags.setting_of(flag))
-    return f" (default: {str(value).lower()})" if value and flag not in flags.SWITCHES else ""
-
-
 def _row(name: str, meaning: str) -> None:
     width = min(max(shutil.get_terminal_size().columns, 60), 100)
     lines = textwrap.wrap(meaning, width - INDENT, break_on_hyphens=False)
@@ -115,9 +70,10 @@ def main(arguments: list[str]) -> int:
     show(("\nCommands", "bold"))
     for command, meaning in COMMANDS.items():
         _row(command, meaning)
-    for title, rows in GROUPS.items():
-        show((f"\n{title}", "bold"))
-        for name, meaning in (row.split("  ") for row in rows.splitlines()):
-            _row(name, meaning + _default(name.split()[0]))
+    for group in flags.GROUPS:
+        show((f"\n{group.title}", "bold"))
+        for flag in group.flags:
+            default = f" (default: {flag.default})" if flag.default else ""
+            _row(f"{flag.name} {flag.value}".strip(), flag.meaning + default)
     show(("\nExamples\n", "bold"), EXAMPLES)
     return 0

@@ -82,7 +82,7 @@ class Runtime:
         return real
 
     def check_sandbox(self, sandbox: str, what: str = "this work") -> None:
-        ceiling = self.settings.max_sandbox
+        ceiling = self.settings.max_sandbox or "danger-full-access"
         if SANDBOXES.index(sandbox) > SANDBOXES.index(ceiling):
             raise ToolError(
                 "sandbox_not_allowed",

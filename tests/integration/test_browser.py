@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from examples.local_chromium_lease import FLAGS
-from mcp_agents.providers.browser.replies import CAVEATS
+from mcp_agents.browser.replies import CAVEATS
 from mcp_agents.state import write_atomically
 from supervisors import open_process_tree
 from tests.support.browser import open_lab, requests

@@ -9,7 +9,7 @@ import pytest
 import trio
 import trio.testing
 
-from mcp_agents.providers import browser
+from mcp_agents import browser
 from mcp_agents.settings import Settings
 from mcp_agents.wire import Wire
 from supervisors import open_companions

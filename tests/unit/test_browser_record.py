@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcp_agents.providers.browser import record
+from mcp_agents.browser import record
 
 FIXED = ["record_version=1", "state=ready", "local_cdp_port=9", "browser_url=http://127.0.0.1:9"]
 TOKENS = st.text(st.characters(exclude_characters="\r\n"), min_size=1)

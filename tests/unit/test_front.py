@@ -12,11 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mcp_agents import providers
-from mcp_agents.server import build_server
+from mcp_agents.mcp import generate
+from mcp_agents.mcp.front import CATALOGS, META, Front
+from mcp_agents.mcp.server import build_server
+from mcp_agents.mcp.stdio import converse
 from mcp_agents.settings import Settings
-from mcp_agents.transports import generate
-from mcp_agents.transports.front import CATALOGS, META, Front
-from mcp_agents.transports.stdio import converse
 
 CLIENT = {"name": "claude-code", "title": "Claude Code", "version": "2"}
 CAPABILITIES = {
@@ -117,7 +117,7 @@ def test_an_opening_imports_almost_nothing(opening, tmp_path):
 def test_a_server_loads_no_sdk_client_until_it_is_asked_for():
     program = (
         "import sys; from mcp_agents.commands import lazy_sdk; lazy_sdk.defer_sdk_packages();"
-        "import mcp_agents.transports.stdio, mcp_agents.transports.http;"
+        "import mcp_agents.mcp.stdio, mcp_agents.mcp.http;"
         "print('mcp.client' in sys.modules); from mcp import Client; print(Client.__name__)"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\nClient\n"

@@ -5,7 +5,7 @@ import pytest
 import trio
 
 from mcp_agents.flags import UsageError
-from mcp_agents.transports import connections, http, token
+from mcp_agents.mcp import connections, http, token
 
 
 def test_every_spelling_of_a_root_finds_it(tmp_path):

@@ -130,4 +130,10 @@ async def confine(runtime: Runtime, job: Job, policy: Policy) -> AsyncIterator[L
             raise runtime.state_error(error) from None
         flags += [f"--tools={tools}", *(f"--add-dir={folder}" for folder in added)]
         flags += [f"--settings={draft}/settings", f"--append-system-prompt-file={draft}/rules"]
-        yield Launch(policy.cwd, policy.model or runtime.settings.claude_model, effort, flags, env)
+        yield Launch(
+            policy.cwd,
+            policy.model or (runtime.settings.model or "claude-fable-5-1"),
+            effort,
+            flags,
+            env,
+        )

@@ -57,7 +57,7 @@ class FollowUpJob(FollowUp):
 def question(runtime: Runtime, arguments: Question) -> Plan:
     runtime.check_sandbox("danger-full-access", "claude_code, which has no sandbox,")
     settings, cwd = runtime.settings, str(runtime.project.root)
-    launch = Launch(cwd, settings.claude_model, settings.claude_effort)
+    launch = Launch(cwd, (settings.model or "claude-fable-5-1"), (settings.effort or "xhigh"))
 
     async def work(job: Job) -> str:
         return await Turn(runtime, job, launch, arguments.prompt).run()
@@ -133,8 +133,8 @@ def _policy(runtime: Runtime, arguments: Task, sandbox: str) -> Policy:
     return Policy(
         cwd=runtime.check_workspace(arguments.cwd, sandbox),
         sandbox=sandbox,
-        model=arguments.model or runtime.settings.claude_model,
-        effort=arguments.effort or runtime.settings.claude_effort,
+        model=arguments.model or (runtime.settings.model or "claude-fable-5-1"),
+        effort=arguments.effort or (runtime.settings.effort or "xhigh"),
     )
 
 

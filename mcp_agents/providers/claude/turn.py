@@ -81,7 +81,9 @@ class Turn:
         launch = self._launch
         argv = ["claude", *STREAMING.split(), "--include-partial-messages"]
         argv += [f"--model={model}", f"--effort={launch.effort}"]
-        if launch.model == self._runtime.settings.claude_model:  # not one that the caller chose
+        if launch.model == (
+            self._runtime.settings.model or "claude-fable-5-1"
+        ):  # not one that the caller chose
             argv.append(f"--fallback-model={FALLBACK_MODEL}")
         if launch.schema is not None:
             argv.append(f"--json-schema={as_json(launch.schema)}")

@@ -60,7 +60,7 @@ class AppServer:
     def __init__(self, generation: Generation, settings: Settings, user: UserHome) -> None:
         self.generation = generation
         self.user = user
-        self.cancel_grace = max(settings.codex_cancel_grace, 1)
+        self.cancel_grace = max(settings.cancel_grace, 1)
         self.exit_status: int | None = None
         self.version: tuple[int, ...] = ()
         self.peer = jsonrpc.Peer()

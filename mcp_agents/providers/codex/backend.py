@@ -27,7 +27,7 @@ DAY = 24 * 3600
 class Codex(Runtime):
     def dialect(self) -> Dialect:
         settings = self.settings
-        pacing, grace = settings.codex_status_interval, settings.codex_cancel_grace
+        pacing, grace = settings.status_interval or 30, settings.cancel_grace
         return Dialect("codex", "Codex", settings.timeout or 7200, pacing, grace)
 
     async def start_services(self) -> None:
@@ -116,7 +116,7 @@ class Codex(Runtime):
         A writable start would make Codex trust the repository, and a `sandbox` parameter would
         drop the denial of our state.
         """
-        wanted = app.user.mcp_servers(self.settings.codex_mcp_servers)
+        wanted = app.user.mcp_servers(self.settings.mcp_servers)
         if self.settings.codex_shared_home:  # Codex reads that config afresh for each thread.
             others = UserHome.read().config.get("mcp_servers", {}).keys() - wanted.keys()
             wanted = {name: {"enabled": False} for name in others}
@@ -126,7 +126,7 @@ class Codex(Runtime):
             "features.multi_agent": policy.subagents,
             "mcp_servers": wanted or None,
             # Codex would start the turn without those that take over a second.
-            "mcp_optional_startup_grace_ms": 30_000 if self.settings.codex_mcp_servers else None,
+            "mcp_optional_startup_grace_ms": 30_000 if self.settings.mcp_servers else None,
         }
         # Codex carries denials over into a turn's profile, and cannot apply them to full access.
         unconfined = policy.sandbox == "danger-full-access"

@@ -34,7 +34,7 @@ GRACE = 1
 def required_settings(runtime: Runtime, user: UserHome) -> Json:
     """What this bridge needs of Codex, whichever home it runs in."""
     hidden = {str(path): "deny" for path in (*runtime.secret_paths, *user.credentials())}
-    network = {"enabled": runtime.settings.codex_workspace_network}
+    network = {"enabled": runtime.settings.workspace_network is not False}
     settings: Json = {
         "default_permissions": PROFILES["read-only"],
         f"permissions.{PROFILES['read-only']}": {"extends": ":read-only", "filesystem": hidden},
@@ -132,7 +132,7 @@ async def _read(app: AppServer, tree: ProcessTree) -> None:
 async def open_app_server(runtime: Runtime, generation: Generation) -> AsyncIterator[AppServer]:
     """Raises `ToolError` if it cannot start, and `Died` if it ends by itself later."""
     settings, user, stderr = runtime.settings, UserHome.read(), children.Stderr(origin_only)
-    user.mcp_servers(settings.codex_mcp_servers)  # Fail now, so that the next call reads again.
+    user.mcp_servers(settings.mcp_servers)  # Fail now, so that the next call reads again.
     if not runtime.project.root.is_dir():
         raise unavailable(f"the project {runtime.project.root} is gone; restart the client")
     shared = settings.codex_shared_home

@@ -2,8 +2,10 @@
 
 from mcp_agents.errors import InvalidArguments
 from mcp_agents.providers.codex.home import UserHome
-from mcp_agents.settings import DEFAULT_EFFORT, DEFAULT_MODEL, Settings
+from mcp_agents.settings import Settings
 from mcp_agents.tools import Json
+
+DEFAULT_MODEL, DEFAULT_EFFORT = "gpt-6-astra", "xhigh"
 
 
 def choose(
@@ -28,7 +30,7 @@ def choose(
     codex_default = next((each["id"] for each in listed if each.get("isDefault")), None)
     any_level = list(dict.fromkeys(level for levels in efforts.values() for level in levels))
     levels = efforts.get(model or codex_default) or any_level
-    if effort not in (None, settings.model_reasoning_effort, *levels):
+    if effort not in (None, settings.effort, *levels):
         raise InvalidArguments(("model_reasoning_effort", f"must be one of {', '.join(levels)}"))
     usual = DEFAULT_EFFORT if ours and DEFAULT_EFFORT in efforts.get(model, ()) else None
-    return model, effort or settings.model_reasoning_effort or usual
+    return model, effort or settings.effort or usual

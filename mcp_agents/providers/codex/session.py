@@ -221,7 +221,7 @@ class Session:
 
     async def next_turn(self, patience: float = math.inf) -> Turn | None:
         """The next turn to end, or None if none runs and no goal starts one within `patience`."""
-        idle = self._runtime.settings.codex_idle_timeout or math.inf
+        idle = self._runtime.settings.idle_timeout or math.inf
         async with open_companions() as nursery:
             while not self._failure:
                 if self.finished:

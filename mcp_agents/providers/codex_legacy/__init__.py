@@ -37,7 +37,7 @@ class Continue(arguments.FollowUp):
 class Legacy(Runtime):
     def dialect(self) -> Dialect:
         settings = self.settings
-        pacing, grace = settings.codex_status_interval, settings.codex_cancel_grace
+        pacing, grace = settings.status_interval or 30, settings.cancel_grace
         return Dialect("codex", "Codex", settings.timeout or 7200, pacing, grace, "status")
 
     async def start_services(self) -> None:
@@ -114,7 +114,7 @@ def plan_thread(legacy: Legacy, asked: Ask) -> Plan:
         "approval_policy": settings.approval_policy,
         "approvals_reviewer": "user",
         "model": model,
-        "model_reasoning_effort": asked.model_reasoning_effort or settings.model_reasoning_effort,
+        "model_reasoning_effort": asked.model_reasoning_effort or settings.effort,
         "features.multi_agent": asked.allow_subagents,
         "agents.enabled": asked.allow_subagents,
     }

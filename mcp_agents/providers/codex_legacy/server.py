@@ -121,7 +121,7 @@ class Server:
 
     async def _next(self, job: Job) -> jsonrpc.Frame | None:
         settings = self._runtime.settings
-        idle = settings.codex_idle_timeout or math.inf
+        idle = settings.idle_timeout or math.inf
         with trio.move_on_at(job.last_activity + idle):
             while True:
                 with trio.move_on_after(settings.wait_interval or math.inf):

@@ -7,7 +7,7 @@ import stat
 from pathlib import Path
 
 from mcp_agents import children, state
-from mcp_agents.providers.browser.chrome import HOST
+from mcp_agents.browser.chrome import HOST
 from mcp_agents.settings import Settings
 
 PROGRAM = "chrome-devtools-mcp"

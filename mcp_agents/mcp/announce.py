@@ -3,8 +3,8 @@
 import os
 import sys
 
-from mcp_agents import __version__, log
-from mcp_agents.settings import DEFAULT_EFFORT, DEFAULT_MODEL, Settings
+from mcp_agents import __version__, flags, log
+from mcp_agents.settings import Settings
 
 _announced: set[str] = set()
 
@@ -14,6 +14,8 @@ def starting(settings: Settings) -> None:
         f"starting (mcp_agents={__version__}, provider={settings.provider}, "
         f"transport={settings.transport}, python={sys.version.split()[0]})"
     )
+    for warning in flags.idle_flags(settings):
+        log(f"WARNING: {warning}")
 
 
 def listening(settings: Settings) -> None:
@@ -38,7 +40,7 @@ def ready(settings: Settings, era: str) -> None:
         f"Codex MCP adapter ready (era={era}, mcp_agents={__version__}, codex=pending, "
         f"app-server lazy, {_codex_settings(settings)}, "
         f"retention_days={settings.codex_session_retention_days}, "
-        f"state={settings.codex_state_root or os.path.join(base, 'mcp-agents', 'codex')})"
+        f"state={settings.state_root or os.path.join(base, 'mcp-agents', 'codex')})"
     )
 
 
@@ -50,9 +52,7 @@ def shutting_down(settings: Settings, reason: str) -> None:
 
 
 def _codex_settings(settings: Settings) -> str:
-    legacy = settings.provider == "codex-legacy"  # which leaves both to the user's own config
-    model, effort = ("default", "default") if legacy else (DEFAULT_MODEL, DEFAULT_EFFORT)
     return (
-        f"model={settings.model or model}, effort={settings.model_reasoning_effort or effort}, "
+        f"model={settings.model or 'default'}, effort={settings.effort or 'default'}, "
         f"sandbox={settings.sandbox_mode}, approval={settings.approval_policy}"
     )

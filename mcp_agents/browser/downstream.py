@@ -13,10 +13,10 @@ import msgspec
 import trio
 
 from mcp_agents import children, jsonl, jsonrpc, log
+from mcp_agents.browser import launch
+from mcp_agents.jsonl import Json
 from mcp_agents.jsonrpc import Frame, RequestId
-from mcp_agents.providers.browser import launch
 from mcp_agents.settings import Settings
-from mcp_agents.tools import Json
 from supervisors import open_companions, open_process_tree
 
 PRIVATE = "mcp-agents/browser/"

@@ -17,11 +17,11 @@ from mcp_agents import log, providers
 from mcp_agents.flags import UsageError
 from mcp_agents.jobs.runtime import Project
 from mcp_agents.jsonl import FRAME_LIMIT
+from mcp_agents.mcp import announce, connections, token
+from mcp_agents.mcp.server import GONE_KEY, PROJECT_KEY, build_server
+from mcp_agents.mcp.token import ROOT_HEADER
 from mcp_agents.projects import open_projects
-from mcp_agents.server import GONE_KEY, PROJECT_KEY, build_server
 from mcp_agents.settings import Settings
-from mcp_agents.transports import announce, connections, token
-from mcp_agents.transports.token import ROOT_HEADER
 from supervisors import open_companions
 
 LOCAL = r"(?i:127\.0\.0\.1|localhost|\[::1\])(:\d+)?"

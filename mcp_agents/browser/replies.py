@@ -1,7 +1,7 @@
 """What the bridge adds to the downstream's answers, and says in their place."""
 
 from mcp_agents.errors import ToolError
-from mcp_agents.tools import Json, summarize
+from mcp_agents.jsonl import Json, summarize
 
 _TIMING = "The browser may be across a slow link: treat timings as hints, never as a gate."
 CAVEATS = {

@@ -11,7 +11,7 @@ from __future__ import annotations
 import _json
 import os
 
-from mcp_agents.transports import announce
+from mcp_agents.mcp import announce
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

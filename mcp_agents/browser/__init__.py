@@ -3,8 +3,8 @@
 import trio
 
 from mcp_agents import log
-from mcp_agents.providers.browser.launch import PROGRAM
-from mcp_agents.providers.browser.relay import Relay
+from mcp_agents.browser.launch import PROGRAM
+from mcp_agents.browser.relay import Relay
 from mcp_agents.settings import Settings
 from mcp_agents.wire import Wire
 from supervisors import open_companions, open_supervisor

@@ -11,13 +11,13 @@ import msgspec
 import trio
 
 from mcp_agents import jsonl, jsonrpc
+from mcp_agents.browser import replies
+from mcp_agents.browser.downstream import PRIVATE, Answer, Downstream
+from mcp_agents.browser.lease import Leases
 from mcp_agents.errors import ToolError
+from mcp_agents.jsonl import Json
 from mcp_agents.jsonrpc import Frame, RequestId
-from mcp_agents.providers.browser import replies
-from mcp_agents.providers.browser.downstream import PRIVATE, Answer, Downstream
-from mcp_agents.providers.browser.lease import Leases
 from mcp_agents.settings import Settings
-from mcp_agents.tools import Json
 from mcp_agents.wire import Wire
 from supervisors import Supervisor, open_companions
 

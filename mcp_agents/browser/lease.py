@@ -13,9 +13,9 @@ from pathlib import Path
 import trio
 
 from mcp_agents import children, log, state
+from mcp_agents.browser import chrome, record
+from mcp_agents.browser.downstream import Downstream
 from mcp_agents.errors import ToolError
-from mcp_agents.providers.browser import chrome, record
-from mcp_agents.providers.browser.downstream import Downstream
 from mcp_agents.settings import Settings
 from supervisors import (
     Generation,
