@@ -1,10 +1,11 @@
 """What a turn did to a git workspace, and the worktrees that keep parallel turns apart."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
+import msgspec
 import trio
 
 from mcp_agents.errors import ToolError
@@ -12,17 +13,43 @@ from mcp_agents.workspace import git, worktrees
 from mcp_agents.workspace.changes import Baseline, as_text, open_scratch
 from mcp_agents.workspace.worktrees import Worktree
 
-__all__ = ["Report", "Worktree", "create_worktree", "record_changes"]
+__all__ = [
+    "ChangedFile",
+    "Report",
+    "Worktree",
+    "create_worktree",
+    "discard_if_unused",
+    "record_changes",
+    "worktree_environment",
+]
 
 SCAN_TIME, COMMIT_TIME = 30, 120
 UNLISTED = "changedFiles is missing; see git status"
 
 
-class Report(Protocol):
-    @property
-    def facts(self) -> dict[str, Any]: ...
+class ChangedFile(msgspec.Struct, frozen=True, omit_defaults=True):
+    path: str
+    status: str
+    source: str | None = msgspec.field(default=None, name="from")
+    added: int | None = None
+    removed: int | None = None
+    ignored: bool = False
 
-    def warn(self, warning: str) -> None: ...
+
+class Report(Protocol):
+    def warn(self, text: str) -> None: ...
+
+    def changed(self, files: list[ChangedFile]) -> None: ...
+
+
+async def discard_if_unused(worktree: Worktree) -> bool:
+    """Remove a worktree that has no work in it, and say whether that was so. It never raises."""
+    return False
+
+
+async def worktree_environment(worktree: Worktree) -> tuple[dict[str, str], list[str]]:
+    """The variables with which commands run the worktree's code, and where they still would not."""
+    return {}, []
 
 
 async def create_worktree(cwd: str, parent: Path, report: Report) -> tuple[Worktree, str]:
@@ -36,7 +63,6 @@ async def create_worktree(cwd: str, parent: Path, report: Report) -> tuple[Workt
         with open_scratch() as scratch:
             status = await git.StandIn(origin, scratch / "origin").status()
             worktree = await worktrees.add(origin, origin.head, parent, scratch)
-        report.facts["worktree"] = worktree.describe()
         inside = (worktree.path / real.relative_to(origin.top)).resolve()
         if not inside.is_relative_to(worktree.path):
             raise git.GitError("in HEAD, cwd is a link that leads out of the repository")
@@ -62,12 +88,16 @@ def _or_warn(report: Report, consequence: str, seconds: float, *, shield: bool) 
 
 @asynccontextmanager
 async def record_changes(
-    cwd: str, worktree: Worktree | None, report: Report
+    cwd: str,
+    worktree: Worktree | None,
+    report: Report,
+    *,
+    job_id: str,
+    title: str,
+    may_read: Callable[[Path], bool] = lambda path: True,
 ) -> AsyncIterator[None]:
     """However the block ends, list what changed in it, and commit that if there is a worktree."""
     baseline = None
-    if worktree:
-        report.facts["worktree"] = worktree.describe()
     with ExitStack() as stack:
         with _or_warn(report, UNLISTED, SCAN_TIME, shield=False):
             real = Path(cwd).resolve()
@@ -80,15 +110,11 @@ async def record_changes(
         finally:
             if baseline:
                 with _or_warn(report, UNLISTED, SCAN_TIME, shield=True):
-                    report.facts["changedFiles"] = await baseline.compare()
+                    report.changed(msgspec.convert(await baseline.compare(), list[ChangedFile]))
                     if baseline.shared:
                         report.warn("changedFiles is shared: another turn ran in this workspace")
             if worktree:
                 unsaved = "the changes are in the worktree, but not committed"
-                thread = report.facts.get("threadId")
-                message = "Save the work of a delegated turn" + f"\n\nThread: {thread}" * bool(
-                    thread
-                )
                 with _or_warn(report, unsaved, COMMIT_TIME, shield=True), open_scratch() as scratch:
-                    for warning in await worktrees.commit(worktree, message, scratch):
+                    for warning in await worktrees.commit(worktree, title, scratch):
                         report.warn(as_text(warning))
