@@ -3,12 +3,15 @@
 import functools
 import os
 import re
+import tempfile
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 
 import trio
 
-from mcp_agents import jsonl, log
+from mcp_agents import jsonl, layout, log, state
 from supervisors import OutputTooLarge, run_process_tree
 
 DEPTH_VARIABLE = "MCP_AGENTS_DEPTH"
@@ -46,7 +49,29 @@ def depth() -> int:
 
 def environment(**extra: str) -> dict[str, str]:
     inherited = {k: v for k, v in os.environ.items() if not _SESSION_VARIABLES.fullmatch(k)}
-    return inherited | {"NO_COLOR": "1", DEPTH_VARIABLE: str(depth() + 1)} | extra
+    ours = {"NO_COLOR": "1", DEPTH_VARIABLE: str(depth() + 1)}
+    return inherited | ours | {"PATH": os.pathsep.join(absolute_path())} | extra
+
+
+def absolute_path() -> list[str]:
+    """PATH without its relative entries, which would find programs in the workspace."""
+    return list(filter(os.path.isabs, os.get_exec_path()))
+
+
+def trusted_path(*workspaces: Path) -> list[str]:
+    """Where to look for the bridge's own tools: PATH, less each folder that a turn may write in."""
+    writable = {Path("/tmp"), Path(tempfile.gettempdir()), state.data_root(), *workspaces}
+    with suppress(FileNotFoundError):
+        writable.add(layout.checkout_of(Path.cwd()))
+    # No turn may write in a folder that holds HOME, so such a folder rules nothing out.
+    home = Path.home().resolve()
+    roots = [root for root in map(Path.resolve, writable) if not home.is_relative_to(root)]
+
+    def is_trusted(entry: str) -> bool:
+        spellings = Path(entry), Path(entry).resolve()
+        return not any(path.is_relative_to(root) for path in spellings for root in roots)
+
+    return list(filter(is_trusted, absolute_path()))
 
 
 def printable(text: str) -> str:

@@ -35,10 +35,6 @@ def provider_root(settings: Settings) -> Path:
     return Path(settings.state_root or state_root() / settings.provider)
 
 
-def project_dir(settings: Settings, project: Path) -> Path:
-    return provider_root(settings) / "projects" / digest(project) / "v1"
-
-
 def secret_paths(settings: Settings) -> list[Path]:
     """What sandboxed commands must not reach, as real paths, none inside another.
 

@@ -22,6 +22,17 @@ from supervisors import Supervisor
 # What an agent is given.
 
 
+class KnownThreads(Protocol):
+    """The threads that bridges have started from one state folder."""
+
+    def knows(self, thread_id: str) -> bool: ...
+
+    def lease(self, thread_id: str) -> AbstractAsyncContextManager[None]:
+        """Be the thread's one writer. Raises `ToolError` if it has another."""
+
+    def forget(self, thread_id: str) -> None: ...
+
+
 @dataclass(frozen=True)
 class Context:
     """Where one agent works, for as long as it is open."""
@@ -31,6 +42,7 @@ class Context:
     state_dir: Path  # It may not exist yet. All bridges of the project share it.
     presence: Presence  # Each process tree must hold its lock.
     supervisor: Supervisor  # Its services outlive every turn.
+    threads: KnownThreads
 
 
 class Choice(Struct, frozen=True, kw_only=True):
@@ -97,6 +109,10 @@ class Host(Protocol):
     @property
     def is_background(self) -> bool:
         """Whether the caller is free meanwhile, and so can answer a question asked in passing."""
+
+    @property
+    def seconds_left(self) -> float:
+        """Until the turn is stopped."""
 
     def emit(self, event: Event) -> None:
         """It is synchronous, so that a flood of events stays cheap."""
@@ -255,6 +271,8 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     goals: bool = False
     native_review: bool = False
     history: bool = False  # It has `list_threads`, `describe_thread` and `read_turns`.
+    # A thread that no bridge started may be read, and continued read-only.
+    foreign_threads: bool = False
     terminal: bool = False
     shell: bool = True
     works_in_cwd: bool = True
