@@ -4,6 +4,8 @@ BIN := .venv/bin
 CODEX := .tools/codex-0.177.4
 OLD_CODEX := .tools/codex-0.149.1
 CLAUDE := .tools/claude-2.1.358
+GEMINI := .tools/gemini-0.72.0
+OPENCODE := .tools/opencode-1.19.5
 DEVTOOLS := .tools/chrome-devtools-mcp-1.17.0
 NODE := .tools/node-22.24.0
 CONFORMANCE := .tools/conformance-0.1.16
@@ -13,7 +15,7 @@ CLIS := $(addsuffix /.installed,$(CODEX) $(OLD_CODEX) $(CLAUDE))
 .PHONY: install clis system lint test catalog demo bench chaos conformance installs
 
 install: .venv/.installed
-clis: $(CLIS) $(DEVTOOLS)/.installed
+clis: $(CLIS) $(addsuffix /.installed,$(GEMINI) $(OPENCODE) $(DEVTOOLS))
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -28,6 +30,12 @@ npm = mkdir -p $(@D) && npm install --silent --no-audit --no-fund --prefix $(@D)
 
 .tools/claude-%/.installed:
 	$(call npm,@anthropic-ai/claude-code)
+
+.tools/gemini-%/.installed:
+	$(call npm,@google/gemini-cli)
+
+.tools/opencode-%/.installed:
+	$(call npm,opencode-ai)
 
 .tools/chrome-devtools-mcp-%/.installed:
 	$(call npm,chrome-devtools-mcp)
