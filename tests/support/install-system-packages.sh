@@ -2,7 +2,7 @@
 # Installs the system programs that the tests need, if any is missing.
 set -eu
 missing=
-for pair in bwrap:bubblewrap socat:socat chromium:chromium git-lfs:git-lfs; do
+for pair in bwrap:bubblewrap socat:socat chromium:chromium git-lfs:git-lfs rg:ripgrep; do
     command -v "${pair%:*}" >/dev/null || missing="$missing ${pair#*:}"
 done
 [ -n "$missing" ] || exit 0

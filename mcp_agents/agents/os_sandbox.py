@@ -1,0 +1,212 @@
+"""Holds any program to a turn's terms: with bubblewrap on Linux, and with Seatbelt on a Mac.
+
+The kernel knows paths, not patterns, so a denial covers the files that match when the block begins.
+"""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from typing import Literal
+
+import trio
+
+from mcp_agents import children
+from mcp_agents.agents.terms import Denial, Terms
+from mcp_agents.errors import ToolError
+from supervisors import run_process_tree
+
+Access = Literal["write", "read", "none"]
+Rules = list[tuple[Path, Access]]  # A later rule wins, and a folder comes before what is in it.
+
+MAX_RULES = 2000  # Bubblewrap takes 9,000 arguments.
+PROBE_TIMEOUT = 30
+# A socket stays usable in a read-only folder, and these would run a command outside the sandbox.
+SERVICE_SOCKETS = ("/run/user", "/run/dbus", "/run/docker.sock", "/run/podman", "/tmp/.X11-unix")
+_WILDCARD = re.compile(r"[*?[\\]")
+
+
+@asynccontextmanager
+async def open_sandbox(
+    argv: Sequence[str], terms: Terms, *, writable: Sequence[Path], network: bool, unavailable: str
+) -> AsyncIterator[list[str]]:
+    """The command that runs `argv` confined. Run it, and let it end, inside the block.
+
+    Only the `writable` folders, which must exist, can be changed: name `cwd` and a temporary
+    folder there if they are needed. Guarded names hold in each one that is in the checkout. The
+    caller leaves `terms.hidden_variables` out of the environment. Where there is no sandbox, the
+    `ToolError` has the code `unavailable`.
+    """
+    is_mac = sys.platform == "darwin"
+    program = await _working_program(terms, is_mac, unavailable)
+    with ExitStack() as cleanup:
+        rules = await trio.to_thread.run_sync(_rules, terms, writable, network, cleanup)
+        if len(rules) > MAX_RULES:
+            problem = f"your read denials match over {MAX_RULES} separate files"
+            raise ToolError(unavailable, f"{problem}; deny their folders instead")
+        options = ["-p", seatbelt_profile(rules, network)] if is_mac else _mounts(rules, network)
+        yield [program, *options, "--", *argv]
+
+
+async def _working_program(terms: Terms, is_mac: bool, unavailable: str) -> str:
+    name = "sandbox-exec" if is_mac else "bwrap"
+    advice = "run the bridge outside any other sandbox"
+    if not is_mac:
+        advice = "install bubblewrap, and allow it to make user namespaces"
+    path = os.pathsep.join(children.trusted_path(terms.top, terms.project))
+    if not (program := shutil.which(name, path=path)):
+        raise ToolError(unavailable, f"{name} is not on the bridge's PATH; {advice}")
+    options = ["-p", seatbelt_profile([], True)] if is_mac else _mounts([], True)
+    problem = "it did not answer"
+    with trio.move_on_after(PROBE_TIMEOUT):
+        try:
+            probe = await run_process_tree([program, *options, "--", "/bin/sh", "-c", ":"], cwd="/")
+        except OSError as error:
+            problem = str(error)
+        else:
+            if probe.returncode == 0:
+                return program
+            problem = children.printable(probe.stderr.decode(errors="replace")).strip()
+    raise ToolError(unavailable, f"{name} cannot make a sandbox ({problem}); {advice}")
+
+
+def _rules(terms: Terms, writable: Sequence[Path], network: bool, cleanup: ExitStack) -> Rules:
+    folders = [folder.resolve() for folder in writable]
+    access: dict[Path, Access] = dict.fromkeys(folders, "write")
+    closed = {*terms.hidden, *denied_paths(terms)}
+    if not network:
+        sockets = (*SERVICE_SOCKETS, f"/tmp/tmux-{os.getuid()}", os.environ.get("SSH_AUTH_SOCK"))
+        closed |= {Path(path) for path in sockets if path}
+    closed = {Path(os.path.realpath(path)) for path in closed if os.path.exists(path)}
+    guarded = {
+        _hold_in_place(path, folder, cleanup)
+        for folder in folders
+        if folder.is_relative_to(terms.top)
+        for path in terms.guarded_in(folder)
+    }
+    # Beneath a hidden folder, a rule that allows reading would open a part of it again.
+    access |= {
+        path: "read" for path in guarded if path.exists() and closed.isdisjoint(path.parents)
+    }
+    access |= {path: "none" for path in closed if closed.isdisjoint(path.parents)}
+    for path, allowed in list(access.items()):
+        if allowed != "write":
+            access |= dict.fromkeys(_movable_parents(path, access), "write")
+    return sorted(access.items())
+
+
+def _movable_parents(path: Path, access: dict[Path, Access]) -> Sequence[Path]:
+    """Each needs a rule, which stops it from being renamed with the protected path inside."""
+    for index, parent in enumerate(path.parents):
+        if parent in access:
+            return path.parents[:index] if access[parent] == "write" else ()
+    return ()
+
+
+def _hold_in_place(path: Path, folder: Path, cleanup: ExitStack) -> Path:
+    """The real path to make read-only, so that `path` is the same after the block."""
+    for part in (*reversed(path.parents), path):
+        if part in (folder, *folder.parents):
+            continue
+        if part.is_symlink():
+            # Nothing can be mounted on a link itself, so it is put back if it was replaced.
+            cleanup.callback(_restore_link, part, os.readlink(part))
+        elif not part.exists():
+            # Only what exists can be mounted on. Git does not see an empty folder, so one that a
+            # killed bridge leaves behind is never committed.
+            with suppress(OSError):
+                part.mkdir()
+                cleanup.callback(_remove_placeholder, part)
+            return Path(os.path.realpath(part))
+        elif not part.is_dir():
+            return Path(os.path.realpath(part))
+    return Path(os.path.realpath(path))
+
+
+def _remove_placeholder(path: Path) -> None:
+    with suppress(OSError):
+        path.rmdir()
+
+
+def _restore_link(link: Path, target: str) -> None:
+    if link.is_symlink() and os.readlink(link) == target:
+        return
+    if link.is_dir() and not link.is_symlink():
+        shutil.rmtree(link)
+    link.unlink(missing_ok=True)
+    link.symlink_to(target)
+
+
+def denied_paths(terms: Terms) -> Iterator[Path]:
+    """What the denials cover now. A pattern such as `/**/.env` is looked for in the checkouts."""
+    checkouts = {terms.top, terms.origin or terms.top}
+    searches: dict[Path, list[Denial]] = {}
+    for denial in terms.denials:
+        start, rest = Path(denial.folder), [part for part in denial.pattern.split("/") if part]
+        while rest and not _WILDCARD.search(rest[0]):
+            start /= rest.pop(0)
+        if rest in ([], ["**"]):
+            yield start
+        elif "**" not in rest:
+            # Each wildcard is widened to `*`, as `glob` does not read all of git's the same way.
+            widened = "/".join("*" if _WILDCARD.search(part) else part for part in rest)
+            yield from filter(denial.covers, start.glob(widened))
+        else:
+            for root in [top for top in checkouts if top.is_relative_to(start)] or [start]:
+                searches.setdefault(root, []).append(denial)
+    for root, denials in searches.items():
+        yield from _search(root, denials)
+
+
+def _search(root: Path, denials: list[Denial]) -> Iterator[Path]:
+    if any(denial.covers(root) for denial in denials):
+        yield root
+        return
+    for folder, subfolders, files in os.walk(root):
+        trio.from_thread.check_cancelled()
+        paths = {name: os.path.join(folder, name) for name in (*subfolders, *files)}
+        denied = {name for name, path in paths.items() if any(d.covers(path) for d in denials)}
+        yield from (Path(paths[name]) for name in denied)
+        subfolders[:] = [name for name in subfolders if name not in denied]
+
+
+def _mounts(rules: Rules, network: bool) -> list[str]:
+    options = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--cap-drop", "ALL"]
+    options += ["--unshare-user", "--unshare-pid", "--unshare-ipc", "--new-session"]
+    options += ["--die-with-parent"] if network else ["--die-with-parent", "--unshare-net"]
+    last = []  # An emptied folder stays writable until what belongs inside it has been mounted.
+    for path, access in rules:
+        if access != "none":
+            options += ["--bind" if access == "write" else "--ro-bind", str(path), str(path)]
+        elif path.is_dir():
+            options += ["--tmpfs", str(path)]
+            last += ["--remount-ro", str(path)]
+        else:
+            options += ["--ro-bind", "/dev/null", str(path)]  # Mounted so, it cannot be opened.
+    return options + last
+
+
+def seatbelt_profile(rules: Rules, network: bool) -> str:
+    lines = [
+        "(version 1)",
+        "(allow default)",
+        "(deny file-write* appleevent-send lsopen job-creation signal)",
+        "(allow signal (target same-sandbox))",
+        '(allow file-write-data (literal "/dev/null") (subpath "/dev/fd"))',
+    ]
+    if not network:
+        lines.append("(deny network*)")
+    for path, access in rules:
+        quoted = '"' + str(path).replace("\\", "\\\\").replace('"', '\\"') + '"'
+        if access == "write":
+            lines.append(f"(allow file-read-data file-write* (subpath {quoted}))")
+            lines.append(f"(deny file-write-unlink (literal {quoted}))")
+        elif access == "read":
+            lines.append(f"(deny file-write* (subpath {quoted}))")
+        else:
+            lines.append(f"(deny file-read-data file-write* (subpath {quoted}))")
+            lines.append(f"(deny network-outbound (remote unix-socket (subpath {quoted})))")
+    return "\n".join(lines)
