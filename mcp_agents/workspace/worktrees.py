@@ -1,7 +1,6 @@
-"""Making a worktree, and committing its files to its branch."""
+"""A worktree of ours, and what the store knows of it."""
 
-import secrets
-import shlex
+import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -10,9 +9,14 @@ import msgspec
 import trio
 
 from mcp_agents import state
-from mcp_agents.workspace.git import FAILURES, GitError, Repository, StandIn, reopen
+from mcp_agents.workspace import store
+from mcp_agents.workspace.baseline import Area, Baseline, load_baseline, take_baseline
+from mcp_agents.workspace.git import GitError, Repository, reopen
+from mcp_agents.workspace.shell import Command, Shell
+from mcp_agents.workspace.versions import Change
 
-UNDO_TIME = 5
+BRANCH_PREFIX = "mcp-agents-"
+_REMOVE = 'rm -rf "$@" 2>/dev/null || { chmod -R u+rwx "$@"; rm -rf "$@"; }'
 
 
 class Worktree(msgspec.Struct, frozen=True):
@@ -22,85 +26,141 @@ class Worktree(msgspec.Struct, frozen=True):
     branch: str
     git_dir: str
     common_dir: str
-    origin: str  # the checkout that it was made from
+    origin: str  # This is the checkout that it was made from.
+    base: str | None = None  # The branch began at this commit. Version 1.0 did not record it.
 
-    async def open(self) -> Repository:
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
+
+    @property
+    def place(self) -> Path:
+        """It holds the baseline against which all the agent's work is measured."""
+        return store.folder("worktrees") / self.name
+
+    @property
+    def support(self) -> Path:
+        """It holds what the worktree's commands must be able to read, but not to change."""
+        return Path(f"{self.path}.support")
+
+    async def open(self, shell: Shell) -> Repository:
         places = Path(self.path), Path(self.git_dir), Path(self.common_dir)
-        return await reopen(*places, f"refs/heads/{self.branch}")
+        return await reopen(*places, f"refs/heads/{self.branch}", shell.run)
 
     def describe(self) -> dict[str, str]:
-        git, path = f"git -C {shlex.quote(self.origin)}", shlex.quote(self.path)
         return {
             "path": self.path,
             "branch": self.branch,
-            "merge": f"{git} merge {self.branch}",
-            "remove": f"{git} worktree remove {path} && {git} branch -d {self.branch}",
+            "apply": f"mcp-agents apply {self.branch}",
+            "discard": f"mcp-agents discard {self.branch}",
         }
 
 
-def _install_index(git: StandIn, repository: Repository) -> None:
-    # With its mtime, by which git knows which of its entries it must not trust.
-    draft = repository.git_dir / f"index.{secrets.token_hex(4)}"
-    Path(shutil.copy2(git.index, draft)).replace(repository.git_dir / "index")
+class Ledger(msgspec.Struct):
+    """What has become of a worktree's work."""
+
+    worktree: Worktree
+    title: str = ""
+    # Each change leads from the file as the worktree began to the file as it was last applied.
+    applied: dict[str, Change] = {}
+    named: set[str] = set()  # The caller has been told that a discard would delete these.
+
+    @classmethod
+    def of(cls, worktree: Worktree) -> "Ledger":
+        return cls.named_after(worktree.name) or cls(worktree)
+
+    @classmethod
+    def named_after(cls, name: str) -> "Ledger | None":
+        return store.load(store.folder("worktrees") / name / "ledger.json", cls)
+
+    def save(self) -> None:
+        store.save(self.worktree.place / "ledger.json", self)
+
+    def note_applied(self, steps: list[Change]) -> None:
+        for step in steps:
+            first = self.applied.get(step.path, step).before
+            self.applied[step.path] = msgspec.structs.replace(step, before=first)
 
 
-async def add(origin: Repository, head: str, parent: Path, scratch: Path) -> Worktree:
-    name = secrets.token_hex(4)
-    path, git_dir = (
-        state.private_dir(parent).resolve() / name,
-        origin.common_dir / "worktrees" / name,
-    )
-    branch = f"mcp-agents-{name}"
-    worktree = Worktree(str(path), branch, str(git_dir), str(origin.common_dir), str(origin.top))
-    try:
-        await origin.change_refs("worktree", "add", "--no-checkout", "-b", branch, str(path), head)
-        repository = await worktree.open()
-        git = StandIn(repository, scratch / "checkout", keep_objects=True)
-        await git.run("read-tree", "--reset", "-u", head)
-        _install_index(git, repository)
-    except BaseException:  # Nobody has worked in it, and nobody would hear of it.
-        with trio.move_on_after(UNDO_TIME, shield=True), suppress(*FAILURES):
-            for folder in (git_dir, path):
-                await trio.to_thread.run_sync(shutil.rmtree, folder, True)
-            await origin.change_refs("update-ref", "-d", f"refs/heads/{branch}", head)
-        raise
-    return worktree
+async def mark_start(worktree: Worktree, shell: Shell) -> None:
+    """Whatever changes in the worktree from now on is the agent's work."""
+    _clear_baseline(worktree)
+    top = Path(worktree.path)
+    await take_baseline(top, await worktree.open(shell), worktree.place, shell)
 
 
-async def commit(worktree: Worktree, message: str, scratch: Path) -> list[str]:
-    """Make the branch hold the worktree's files. Returns warnings."""
-    repository, ref, warnings = await worktree.open(), f"refs/heads/{worktree.branch}", []
-    if not (tip := repository.head):
-        raise GitError("the branch has been deleted")
-    found = await repository.change_refs("for-each-ref", "--format=%(tree) %(worktreepath)", ref)
-    old_tree, _, checked_out = found.partition(" ")
-    if not checked_out:
-        warnings.append(f"the worktree has left {worktree.branch}; its files still go there")
-    elif Path(checked_out).resolve() != repository.top:
-        raise GitError("the branch is checked out somewhere else")
+def _clear_baseline(worktree: Worktree) -> None:
+    (state.private_dir(worktree.place) / "baseline.json").unlink(missing_ok=True)
+    for stand_in in worktree.place.glob("git-*"):
+        shutil.rmtree(stand_in)
 
-    git = StandIn(repository, scratch / "commit", keep_objects=True)
-    await git.run("read-tree", "--reset", tip)
-    dirty = (await git.status()).dirty
-    gone = [path.rstrip("/") for path, entry in dirty.items() if entry.gone]
-    written = [path for path, entry in dirty.items() if not entry.gone]
-    held = {path for path in written if path.endswith("/")}
-    if written and git.skipped_filters:  # Such a filter may be what encrypts the file.
-        words = (await git.run("check-attr", "-z", "--stdin", "filter", paths=written)).split("\0")
-        filters = zip(words[:-1:3], words[2::3], strict=True)
-        held |= {path for path, name in filters if name in git.skipped_filters}
-    if held:
-        warnings.append(
-            "nested repositories and files that need a git filter were not committed; "
-            f"commit them yourself: {', '.join(sorted(held))}"
-        )
-    # Not `git add`, which runs git in each submodule.
-    for how, paths in (("--force-remove", gone), ("--add", set(written) - held)):
-        if paths:
-            await git.run("update-index", how, "--replace", "-z", "--stdin", paths=sorted(paths))
-    if (tree := await git.run("write-tree")) != old_tree:
-        made = await git.run("commit-tree", "-p", tip, "-m", message, tree)
-        await repository.change_refs("update-ref", "--no-deref", ref, made, tip)
-    if checked_out:
-        _install_index(git, repository)
+
+async def start_of(worktree: Worktree, shell: Shell) -> Baseline:
+    if baseline := await trio.to_thread.run_sync(load_baseline, worktree.place):
+        return baseline
+    # Version 1.0 made it, from a commit alone, or the state has been deleted.
+    repository = await worktree.open(shell)
+    base = worktree.base
+    if not base:
+        asking = ["git", "merge-base", "HEAD", f"refs/heads/{worktree.branch}"]
+        base = await shell.run(Command(asking, Path(worktree.origin)))
+    area = Area("", msgspec.structs.replace(repository, head=base))
+    baseline = Baseline(top=repository.top, cwd=repository.top, areas=[area])
+    _clear_baseline(worktree)
+    git = baseline.stand_in(area, worktree.place, shell)
+    await trio.to_thread.run_sync(git.create)
+    await git.run("read-tree", "--reset", base)
+    store.save(worktree.place / "baseline.json", baseline)
+    return baseline
+
+
+async def remove(worktree: Worktree, shell: Shell) -> list[str]:
+    """Remove the folder, the branch and what we know of them. Returns warnings."""
+    trash = Path(worktree.path).with_name(f".{worktree.name}")
+    with suppress(FileNotFoundError):
+        os.rename(worktree.path, trash)  # So a kill never leaves what looks like deleted work.
+    warnings = []
+    if os.path.isdir(worktree.common_dir):
+        repository, ref = await worktree.open(shell), f"refs/heads/{worktree.branch}"
+        await _delete(shell, Path(worktree.git_dir))
+        if await repository.change_refs(shell, "for-each-ref", "--format=%(worktreepath)", ref):
+            warnings.append(f"the branch {worktree.branch} stays, as you have checked it out")
+        else:
+            await repository.change_refs(shell, "update-ref", "--no-deref", "-d", ref)
+    await _delete(shell, trash, worktree.support)
+    await _delete(shell, worktree.place)
     return warnings
+
+
+async def _delete(shell: Shell, *folders: Path) -> None:
+    await shell.run(Command(["/bin/sh", "-c", _REMOVE, "sh", *map(str, folders)], Path("/")))
+
+
+def all_worktrees() -> list[Ledger]:
+    """Of every project, oldest first."""
+    known = (Ledger.named_after(place.name) for place in store.folder("worktrees").glob("*"))
+    ledgers = {ledger.worktree.path: ledger for ledger in known if ledger}
+    for pointer in (state.data_root() / "worktrees").resolve().glob("*/[!.]*/.git"):
+        if str(pointer.parent) not in ledgers:
+            with suppress(OSError, GitError):
+                ledgers[str(pointer.parent)] = Ledger(_adopt(pointer))
+    return sorted(ledgers.values(), key=lambda ledger: last_changed(ledger.worktree))
+
+
+def last_changed(worktree: Worktree) -> float:
+    try:
+        return os.stat(worktree.git_dir).st_mtime
+    except OSError:
+        return 0
+
+
+def _adopt(pointer: Path) -> Worktree:
+    """One that the store does not know. An agent could write its `.git`, so git must agree."""
+    top = pointer.parent
+    git_dir = (top / os.fsdecode(pointer.read_bytes()).removeprefix("gitdir: ").strip()).resolve()
+    back = git_dir / os.fsdecode((git_dir / "gitdir").read_bytes()).strip()
+    if back.resolve() != pointer or git_dir.parts[-2:] != ("worktrees", top.name):
+        raise GitError("the worktree is not registered")
+    common = git_dir.parents[1]
+    branch = BRANCH_PREFIX + top.name
+    return Worktree(str(top), branch, str(git_dir), str(common), str(common.parent))

@@ -1,0 +1,268 @@
+"""What can be done with a job's changes: show them, undo them, apply them or discard them."""
+
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import trio
+
+from mcp_agents.errors import ToolError
+from mcp_agents.workspace import git, restore, store, worktrees
+from mcp_agents.workspace.baseline import compare
+from mcp_agents.workspace.claims import Claim, open_claim
+from mcp_agents.workspace.files import as_text, name_some
+from mcp_agents.workspace.leftovers import Remade, find_leftovers, name_leftovers
+from mcp_agents.workspace.patches import count_lines, write_patch
+from mcp_agents.workspace.recording import MayRead, Report, find_record, recover
+from mcp_agents.workspace.restore import Journal
+from mcp_agents.workspace.shell import Shell, open_shell
+from mcp_agents.workspace.versions import Change, Record, listing, renames, same, select
+from mcp_agents.workspace.worktrees import Ledger, Worktree
+
+CLEANUP_SECONDS = 30
+
+
+@asynccontextmanager
+async def _failing_as(verb: str) -> AsyncIterator[None]:
+    try:
+        yield
+    except git.FAILURES as error:
+        message = f"the {verb} failed ({error}); nothing is lost, so fix that and run it again"
+        raise ToolError(f"{verb}_failed", message) from None
+
+
+class Patch(NamedTuple):
+    file: Path
+    warnings: list[str]
+
+
+@asynccontextmanager
+async def open_patch(
+    job_id: str, paths: Sequence[str] = (), may_read: MayRead | None = None
+) -> AsyncIterator[Patch]:
+    """A job's own patch, in a file that lasts for the block.
+
+    With `may_read` it is for a model, and has no content of ignored, denied or binary files.
+    """
+    with store.open_scratch() as scratch:
+        async with _failing_as("diff"), store.open_blobs() as blobs:
+            record = await find_record(job_id)
+            shown, warnings = await trio.to_thread.run_sync(_to_show, record, paths, may_read)
+            async with open_shell(scratch, record.top) as shell:
+                file = await write_patch(shown, shell, blobs, binary=may_read is None)
+        yield Patch(file, warnings)
+
+
+def _to_show(
+    record: Record, paths: Sequence[str], may_read: MayRead | None
+) -> tuple[list[Change], list[str]]:
+    changes, warnings = select(record, paths), list(record.caveats)
+    if unkept := [change.path for change in changes if not change.is_kept]:
+        warnings.append(f"not shown, as no copy is kept: {name_some(unkept)}")
+    withheld = set()
+    if may_read:
+        for change in changes:
+            if change.ignored or change.denied or not may_read(record.top / change.path):
+                withheld.add(change.path)
+        withheld |= {path for path, source in renames(changes).items() if source.path in withheld}
+    if withheld:
+        warnings.append(f"not shown, as they are ignored or denied: {name_some(withheld)}")
+    return [
+        change for change in changes if change.is_kept and change.path not in withheld
+    ], warnings
+
+
+class _Writer(NamedTuple):
+    verb: str
+    claim: Claim
+    shell: Shell
+    blobs: store.Blobs
+    report: Report
+
+
+@asynccontextmanager
+async def _open_writer(
+    verb: str, job_id: str, report: Report, regions: Sequence[Path], *related: Path
+) -> AsyncIterator[_Writer]:
+    """It writes in the first of `regions`, and no turn may be writing in any."""
+    async with _failing_as(verb):
+        with open_claim(job_id) as claim:
+            claim.announce(regions[0])
+            for region in regions:
+                await claim.require_quiet(region)
+                for abandoned in claim.others_in(region):
+                    with suppress(*git.FAILURES):
+                        await recover(abandoned)
+            opened = open_shell(claim.place, *regions, *related)
+            async with opened as shell, store.open_blobs() as blobs:
+                yield _Writer(verb, claim, shell, blobs, report)
+
+
+def _only_kept(changes: Sequence[Change], writer: _Writer) -> list[Change]:
+    unkept = {change.path for change in changes if not change.is_kept}
+    for path, source in renames(changes).items():
+        if unkept & {path, source.path}:
+            unkept |= {path, source.path}
+    if unkept:
+        writer.report.warn(f"left as they are, as no copy is kept: {name_some(unkept)}")
+    return [change for change in changes if change.path not in unkept]
+
+
+async def _carry_out(writer: _Writer, record: Record, plan: restore.Plan, journal: Journal) -> None:
+    """Refuse a plan that has clashes, or else store and make it."""
+    if plan.clashes:
+        paths = sorted(change.path for change in plan.clashes)
+        way_out = "name the other paths, or edit these by hand"
+        if writer.verb == "apply":
+            way_out = "make them agree in the checkout or the worktree, then apply again"
+        message = f"nothing was changed, as later edits clash in {name_some(paths)}; {way_out}"
+        conflicts = list(map(as_text, paths[:100]))
+        raise ToolError(f"{writer.verb}_conflict", message, conflicts=conflicts)
+    record.changes = sorted(plan.steps + plan.done, key=lambda change: change.path)
+    with suppress(*git.FAILURES):
+        await count_lines(record.changes, writer.shell, writer.blobs)
+
+    def write() -> None:
+        journal.begin(writer.claim.job_id, record)
+        restore.write(record.top, plan.steps, writer.blobs)
+        restore.remove_emptied_folders(record.top, record.changes, record.cwd)
+        if record.worktree and (ledger := Ledger.named_after(record.worktree)):
+            ledger.note_applied(record.applied)
+            ledger.save()
+        record.is_finished = True
+        record.save(writer.claim.job_id)
+
+    await trio.lowlevel.checkpoint()
+    with trio.CancelScope(shield=True):
+        await trio.to_thread.run_sync(write)
+        writer.report.changed(await trio.to_thread.run_sync(listing, record.changes))
+
+
+async def undo(target_id: str, paths: Sequence[str], report: Report, *, job_id: str) -> None:
+    """Take back the changes of the job `target_id`. That is recorded under `job_id`."""
+    async with _failing_as("undo"):
+        target = await find_record(target_id)
+    chosen = await trio.to_thread.run_sync(select, target, paths)
+    async with _open_writer("undo", job_id, report, [target.top]) as writer:
+        for caveat in target.caveats:
+            report.warn(caveat)
+        wanted = [change.reversed() for change in _only_kept(chosen, writer)]
+        journal = Journal(f"undo {target_id}")
+        last_run = await trio.to_thread.run_sync(journal.load)
+        plan = await restore.plan(target.top, wanted, last_run, writer.shell, writer.blobs)
+        record = Record(top=target.top, cwd=target.cwd, changes=[], worktree=target.worktree)
+        undone = {change.path for change in wanted}
+        record.applied = [step.reversed() for step in target.applied if step.path in undone]
+        await _carry_out(writer, record, plan, journal)
+
+
+def _require_folder(worktree: Worktree) -> None:
+    if not os.path.isdir(worktree.path):
+        message = (
+            f"the worktree {worktree.path} has been removed; `mcp-agents diff JOB | git apply` "
+            "brings back the changes of each of its jobs"
+        )
+        raise ToolError("worktree_gone", message)
+
+
+async def apply(worktree: Worktree, report: Report, *, job_id: str) -> None:
+    """Make in the checkout what the agent has changed in the worktree and is not yet there."""
+    _require_folder(worktree)
+    origin = Path(worktree.origin)
+    async with _open_writer("apply", job_id, report, [origin, Path(worktree.path)]) as writer:
+        start = await worktrees.start_of(worktree, writer.shell)
+        comparison = await compare(start, worktree.place, writer.shell, writer.blobs)
+        wanted = await trio.to_thread.run_sync(_not_yet_applied, worktree, comparison.changes)
+        wanted = _only_kept(wanted, writer)
+        journal = Journal(f"apply {worktree.path}")
+        last_run = await trio.to_thread.run_sync(journal.load)
+        if last_run and last_run.is_finished:
+            last_run = None
+        elif last_run:  # What it wrote counts only where the worktree has not moved on since.
+            targets = {change.path: change.after for change in wanted}
+            stale = {c.path for c in last_run.applied if not same(c.after, targets.get(c.path))}
+            last_run.changes = [step for step in last_run.changes if step.path not in stale]
+        plan = await restore.plan(origin, wanted, last_run, writer.shell, writer.blobs)
+        # Each side may have a log or a cache of its own, which must not stop the rest.
+        if own := {change.path for change in plan.clashes if change.ignored}:
+            report.warn(f"not applied, as the checkout has its own: {name_some(own)}")
+        plan.clashes = [change for change in plan.clashes if change.path not in own]
+        record = Record(top=origin, cwd=origin, changes=[], worktree=worktree.name)
+        record.applied = [change for change in wanted if change.path not in own]
+        Ledger.of(worktree).save()
+        await _carry_out(writer, record, plan, journal)
+        if left := await name_leftovers(worktree, start, comparison):
+            report.warn(left)
+
+
+def _not_yet_applied(worktree: Worktree, changes: Sequence[Change]) -> list[Change]:
+    remade, applied = Remade(Path(worktree.path)), Ledger.of(worktree).applied
+    # A file that was applied and is no longer changed has gone back to how it began.
+    wanted = {path: change.reversed() for path, change in applied.items()}
+    for change in changes:
+        if change.path in applied:
+            wanted[change.path] = msgspec.structs.replace(change, before=applied[change.path].after)
+        elif change.before or change.path not in remade:
+            wanted[change.path] = change
+    return [each for _, each in sorted(wanted.items()) if not same(each.before, each.after)]
+
+
+async def discard(worktree: Worktree, report: Report, *, job_id: str) -> None:
+    """Remove a worktree and its branch. All its changes are recorded under `job_id` first."""
+    top = Path(worktree.path)
+    async with _open_writer("discard", job_id, report, [top], Path(worktree.origin)) as writer:
+        record = Record(top=top, cwd=top, changes=[])
+        if top.is_dir() and os.path.isdir(worktree.common_dir):
+            record.changes = await _all_work(worktree, writer)
+        await trio.to_thread.run_sync(record.save, job_id)
+        for warning in await worktrees.remove(worktree, writer.shell):
+            report.warn(warning)
+
+
+async def _all_work(worktree: Worktree, writer: _Writer) -> list[Change]:
+    """Raises `ToolError`, once, if there is more that the caller has not heard of."""
+    start = await worktrees.start_of(worktree, writer.shell)
+    comparison = await compare(start, worktree.place, writer.shell, writer.blobs)
+    leftovers = await trio.to_thread.run_sync(find_leftovers, start, comparison)
+    if unnamed := leftovers - Ledger.of(worktree).named:
+        await name_leftovers(worktree, start, comparison)
+        message = (
+            f"nothing was removed, as no diff would keep {name_some(unnamed)}; copy what you need "
+            f"from {worktree.path}, then discard again"
+        )
+        raise ToolError("discard_would_lose_files", message)
+    if leftovers:
+        writer.report.warn(f"deleted with the worktree: {name_some(leftovers)}")
+    return comparison.changes
+
+
+async def discard_if_unused(worktree: Worktree) -> bool:
+    """Remove a worktree that has no work in it, and say whether that was so. It never raises."""
+    with (
+        suppress(*git.FAILURES),
+        trio.move_on_after(CLEANUP_SECONDS),
+        store.open_scratch() as place,
+    ):
+        async with open_shell(place, Path(worktree.origin)) as shell, store.open_blobs() as blobs:
+            if (await worktree.open(shell)).head != worktree.base:
+                return False
+            start = await worktrees.start_of(worktree, shell)
+            comparison = await compare(start, worktree.place, shell, blobs)
+            if await trio.to_thread.run_sync(_not_yet_applied, worktree, comparison.changes):
+                return False
+            if await trio.to_thread.run_sync(find_leftovers, start, comparison):
+                return False
+            await worktrees.remove(worktree, shell)
+            return True
+    return False
+
+
+async def accept_setup(worktree: Worktree) -> None:
+    """Say that what has changed in a new worktree so far is not the agent's work."""
+    async with _failing_as("worktree"):
+        with store.open_scratch() as scratch:
+            async with open_shell(scratch, Path(worktree.origin)) as shell:
+                await worktrees.mark_start(worktree, shell)

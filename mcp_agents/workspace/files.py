@@ -1,0 +1,135 @@
+"""The files below one folder, reached without ever following a link."""
+
+import errno
+import io
+import os
+import stat
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+NAMES_SHOWN = 20
+_AS_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+
+
+def as_text(path: str) -> str:
+    """JSON cannot carry the bytes of a name that are not UTF-8."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def name_some(paths: Iterable[str]) -> str:
+    names = sorted(paths)
+    listed = as_text(", ".join(names[:NAMES_SHOWN]))
+    return f"{listed} and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else listed
+
+
+def folders_above(path: str) -> Iterator[str]:
+    """For `a/b/c` or `a/b/c/`: the top, which is "", then `a/` and `a/b/`."""
+    yield ""
+    end = 0
+    while end := path.find("/", end, len(path) - 1) + 1:
+        yield path[:end]
+
+
+def is_below(path: str, folders: Collection[str]) -> bool:
+    return bool(folders) and any(folder in folders for folder in folders_above(path))
+
+
+def on_disk(real: Path) -> Path:
+    """As the disk spells it. Where names ignore case, `realpath` keeps the caller's spelling."""
+    spelled = Path(real.anchor)
+    for name in real.parts[1:]:
+        with suppress(OSError):
+            if name != name.swapcase() and (spelled / name.swapcase()).samefile(spelled / name):
+                names = os.listdir(spelled)
+                if name not in names:
+                    name = next((each for each in names if each.lower() == name.lower()), name)
+        spelled /= name
+    return spelled
+
+
+class Tree:
+    """Paths start at the top. One that leads through a link counts as absent."""
+
+    def __init__(self, top: Path, descriptor: int) -> None:
+        self.top = top
+        self._open = [("", descriptor)]  # These are the folders above the last path, in order.
+
+    def close_below(self, depth: int) -> None:
+        while len(self._open) > depth:
+            os.close(self._open.pop()[1])
+
+    def locate(self, path: str, *, create: bool = False) -> tuple[int, str]:
+        """The path's folder, which stays open until the next call, and its last name."""
+        *folders, last = path.split("/")
+        for depth, name in enumerate(folders, 1):
+            if depth < len(self._open) and self._open[depth][0] == name:
+                continue
+            self.close_below(depth)
+            parent = self._open[-1][1]
+            if create:
+                with suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=parent)
+            self._open.append((name, os.open(name, _AS_FOLDER, dir_fd=parent)))
+        return self._open[len(folders)][1], last
+
+    def lstat(self, path: str) -> os.stat_result | None:
+        try:
+            folder, name = self.locate(path.removesuffix("/"))
+            return os.stat(name, dir_fd=folder, follow_symlinks=False)
+        except OSError as error:
+            if error.errno in _NOT_THERE:
+                return None
+            raise
+
+    def is_folder(self, path: str) -> bool:
+        found = self.lstat(path or ".")
+        return found is not None and stat.S_ISDIR(found.st_mode)
+
+    def read(self, path: str, mode: int) -> BinaryIO:
+        """A file's content, or a link's target. The caller closes it."""
+        folder, name = self.locate(path)
+        if stat.S_ISLNK(mode):
+            return io.BytesIO(os.readlink(os.fsencode(name), dir_fd=folder))
+        # It must not block if a pipe has just taken the file's place.
+        descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        return open(descriptor, "rb")
+
+    def entries(self, folder: str) -> list[str]:
+        """The paths in `folder`. Those of folders end in a slash, as it does."""
+        with os.scandir(self.locate(f"{folder}.")[0]) as found:
+            return [
+                f"{folder}{each.name}/"
+                if each.is_dir(follow_symlinks=False)
+                else folder + each.name
+                for each in found
+            ]
+
+    def walk(self, folder: str) -> Iterator[str]:
+        """All that is below `folder`, each folder after its contents."""
+        for path in self.entries(folder):
+            if path.endswith("/"):
+                yield from self.walk(path)
+            yield path
+
+    def remove(self, path: str) -> None:
+        """A file, or an empty folder if the path ends in a slash."""
+        folder, name = self.locate(path.removesuffix("/"))
+        if path.endswith("/"):
+            os.rmdir(name, dir_fd=folder)
+            self.close_below(1)
+        else:
+            os.unlink(name, dir_fd=folder)
+
+
+@contextmanager
+def open_tree(top: Path) -> Iterator[Tree]:
+    if top.resolve() != top:
+        raise OSError(errno.ELOOP, "the folder has been replaced by a link", str(top))
+    tree = Tree(top, os.open(top, _AS_FOLDER))
+    try:
+        yield tree
+    finally:
+        tree.close_below(0)

@@ -1,0 +1,313 @@
+"""Which changes a turn is found to have made, and that each can be taken back."""
+
+import os
+import time
+from pathlib import Path
+
+import msgspec
+import pytest
+import trio
+
+from mcp_agents import state
+from mcp_agents.errors import ToolError
+from mcp_agents.workspace import ChangedFile, baseline, files, store, versions
+from tests.support.checkouts import (
+    apply,
+    branch_off,
+    contents,
+    diff,
+    discard,
+    recording,
+    sh,
+    turn,
+    undo,
+)
+
+
+async def undone_turn(top, script, cwd=None):
+    """A turn whose undo gives back every byte."""
+    before = contents(top)
+    report = await turn(cwd or top, script)
+    await undo(report)
+    assert contents(top) == before
+    return report
+
+
+def set_traps(project):
+    """Name a program wherever a config can. Each leaves the returned file behind if it runs."""
+    trap, sprung = Path.home() / "trap", Path.home() / "sprung"
+    trap.write_text(f'#!/bin/sh\necho "$0 $*" >> {sprung}\n')
+    trap.chmod(0o755)
+    hooks = "pre-commit post-commit post-checkout post-index-change reference-transaction"
+    keys = (
+        "core.fsmonitor core.pager diff.external diff.x.textconv gpg.program filter.x.clean "
+        "filter.x.smudge filter.lfs.process lfs.extension.x.clean hook.x.command"
+    )
+    sh(
+        project,
+        f"""mkdir -p .git/hooks
+        for hook in {hooks}; do cp {trap} .git/hooks/$hook; done
+        for hook in {hooks}; do git config --add hook.x.event $hook; done
+        for key in {keys}; do git config $key {trap}; done
+        git config commit.gpgsign true""",
+    )
+    return sprung
+
+
+async def test_every_kind_of_change_is_listed_and_the_repository_is_untouched(project):
+    sh(project, "touch -d 2020-01-01T00:00:00 e")  # A plain `git status` would rewrite the index.
+    before = contents(project / ".git")
+    script = r"""cd ..; printf 'x\ny\n' > a; rm b; mv c 'c moved'; chmod +x d; touch e
+        mkdir -p new/deep; printf '1\n2' > 'new/deep/é ü.txt'; printf '\0' > $'two\nlines'
+        ln -s nowhere link; mkfifo pipe; mv src lib; echo 4 > src; echo x > out.log"""
+    report = await undone_turn(project, script, cwd=project / "src")
+    assert msgspec.to_builtins(report.files) == [
+        {"path": "a", "status": "modified", "added": 2, "removed": 1},
+        {"path": "b", "status": "deleted", "added": 0, "removed": 1},
+        {"path": "c moved", "status": "renamed", "from": "c"},
+        {"path": "d", "status": "modified", "added": 0, "removed": 0},
+        {"path": "lib/f", "status": "renamed", "from": "src/f"},
+        {"path": "link", "status": "added", "added": 1, "removed": 0},
+        {"path": "new/deep/é ü.txt", "status": "added", "added": 2, "removed": 0},
+        {"path": "out.log", "status": "added", "added": 1, "removed": 0, "ignored": True},
+        {"path": "src", "status": "added", "added": 1, "removed": 0},
+        {"path": "two\nlines", "status": "added"},
+    ]
+    assert not report.warnings and not (project / "new").exists()
+    assert contents(project / ".git") == before
+    assert not list(store.folder("open").iterdir())
+
+
+def test_a_list_of_version_1_decodes():
+    stored = b'[{"path":"b","status":"renamed","from":"a"}]'
+    assert msgspec.json.decode(stored, type=list[ChangedFile]) == [ChangedFile("b", "renamed", "a")]
+
+
+async def test_earlier_dirt_counts_only_if_the_turn_changed_it(project):
+    sh(project, "for f in a b c new old gone moved; do echo dirty $f > $f; done; rm d e; git add b")
+    report = await undone_turn(
+        project,
+        """echo DIRTY a > a; git checkout -q c d; echo x >> new; rm gone; mv moved there
+        cp old copy; mv copy old; echo 1 > brief; rm brief""",
+    )
+    assert report.changes == {
+        "a": "modified",
+        "c": "modified",
+        "d": "added",
+        "new": "modified",
+        "gone": "deleted",
+        "there": "moved",
+    }
+
+
+async def test_files_that_git_is_told_not_to_look_at_are_covered(project):
+    sh(project, "git update-index --assume-unchanged a; git update-index --skip-worktree b")
+    sh(project, "echo mine | tee a b")
+    report = await undone_turn(project, "echo theirs | tee a b")
+    assert report.changes == {"a": "modified", "b": "modified"}
+
+
+async def test_commits_switches_and_conflicts_do_not_mislead(project):
+    sh(project, "git switch -qc other; echo o > b; git commit -qam b; git switch -q main; date > e")
+    report = await turn(project, "echo x > a; git commit -qam mine; git merge -q other -m merge")
+    assert report.changes == {"a": "modified", "b": "modified"}
+    report = await turn(project, "git switch -q other; echo theirs > a; git commit -qam theirs")
+    assert report.changes == {"a": "modified", "e": "modified"}
+    sh(project, "git merge -q main || true")
+    assert (await turn(project, "true")).changes == {}
+    assert (await turn(project, "echo both > a; git commit -qam done")).changes == {"a": "modified"}
+
+
+async def test_a_change_of_ignore_rules_changes_no_other_file(project):
+    sh(project, "echo deps/ >> .gitignore; mkdir deps; touch deps/x a.log b.log kept")
+    report = await turn(project, "echo kept > .gitignore; echo x > b.log; echo y > deps/x")
+    assert report.changes == {".gitignore": "modified", "b.log": "modified"}
+    assert report.files[1].ignored
+
+
+async def test_huge_files_are_never_read_and_are_named(project):
+    sh(project, "truncate -s 500G same grown moved")
+    report = await turn(project, "echo x >> grown; mv moved there; truncate -s 400G new; date > a")
+    expected = {"a": "modified", "grown": "modified", "there": "moved", "new": "added"}
+    assert report.changes == expected
+    assert report.warnings[0].endswith(": grown, moved, new, there")
+    undone = await undo(report)
+    assert undone.changes == {"a": "modified"} and "grown" in undone.warnings[0]
+    assert (project / "there").exists()
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "rm -rf .git; git init -q",
+        "rm -rf .git; git init -q --object-format=sha256; git add .; git commit -qm Start",
+        "git update-index --split-index --index-version 4",
+        "git sparse-checkout set --sparse-index none",
+        "git config core.filemode false; chmod +x c",
+        "git config core.autocrlf true; rm a b; git checkout -q a b",
+        "git config core.autocrlf true",
+        r"git config core.autocrlf input; printf 'a\r\n' > a; git add a 2>&1",
+        r"""echo 'b working-tree-encoding=UTF-16LE' > .git/info/attributes; printf 'b\0' > b
+            git commit -qam Wide""",
+        "git lfs install; git lfs track a b; git add --renormalize .; git commit -qm Large",
+        """git config filter.crypt.clean base64; echo '[ab] filter=crypt' > .git/info/attributes
+           touch -d 2020-01-01T00:00:00 a b; git add --renormalize .; git commit -qm Secret""",
+    ],
+)
+async def test_other_kinds_of_repository(project, setup):
+    sh(project, setup)
+    before = contents(project / ".git")
+    report = await undone_turn(project, "echo x > a; mv b moved; touch c")
+    assert report.changes == {"a": "modified", "moved": "b"}
+    assert contents(project / ".git") == before
+
+
+async def test_folders_outside_git_and_ignored_ones_are_covered(project):
+    sh(project, "mkdir ignored.log ../plain; git clone -q . ../plain/inner")
+    for cwd in (project / "ignored.log", project.parent / "plain"):
+        sh(cwd, "mkdir -p inner; echo a > inner/a; echo old | tee edited gone")
+        report = await undone_turn(cwd, "echo x | tee edited new inner/a; rm gone")
+        expected = {"edited": "modified", "gone": "deleted", "new": "added"}
+        assert report.changes == expected | {"inner/a": "modified"}
+
+
+async def test_a_folder_past_the_limit_is_named_and_left_alone(project, monkeypatch):
+    monkeypatch.setattr(baseline, "FILES_PER_SNAPSHOT", 5)
+    sh(project, "rm -rf .git src d e; mkdir many; touch many/{1..9}")
+    report = await turn(project, "echo x | tee a many/1")
+    assert report.changes == {"a": "modified"}
+    assert report.warnings[0].endswith("cannot be undone: many/")
+
+
+async def test_submodules_and_nested_repositories_are_looked_into(project):
+    sh(
+        project,
+        """git clone -q . ../library; git clone -q . nested; git clone -q . doomed
+        git -c protocol.file.allow=always submodule -q add ../library module; git commit -qm module
+        echo dirty | tee module/b doomed/work""",
+    )
+    script = "echo x > module/a; git -C module commit -qam x; rm nested/c; rm -rf doomed"
+    report = await turn(project, f"{script}; git init -q fresh")
+    expected = {"module/a": "modified", "nested/c": "deleted", "doomed/work": "deleted"}
+    assert report.changes == expected | {"fresh/": "added", "doomed/": "deleted"}
+    assert report.warnings[0].endswith("doomed/, fresh/")
+    await undo(report)
+    assert sh(project, "cat module/a nested/c doomed/work") == "a\nc\ndirty"
+
+
+async def test_a_repository_of_dotfiles_covers_only_the_project_and_never_our_state(project):
+    home = Path.home()
+    sh(home, "git init -q; git add .gitconfig; git commit -qm Dots; mkdir work keys; date > keys/x")
+    report = await turn(home / "work", "echo x > new; echo y > ../elsewhere")
+    assert report.changes == {"work/new": "added"}
+    report = await turn(home, "echo z > elsewhere; date >> keys/x", hidden=[home / "keys"])
+    assert report.changes == {"elsewhere": "modified"}
+
+
+async def test_placeholders_of_a_sandbox_are_no_files(project):
+    worktree, inside, _ = await branch_off(project)
+    sh(project, "mkdir ../plain")
+    for cwd, where in ((project, None), (project.parent / "plain", None), (inside, worktree)):
+        script = "mkdir .claude; (umask 222; touch .bashrc .claude/settings.json x.log)"
+        assert (await turn(cwd, script, where)).changes == {}
+        assert (await turn(cwd, "rm -rf .bashrc .claude x.log", where)).changes == {}
+    assert sh(project, f"git rev-list --count {worktree.branch}") == "1"
+
+
+async def test_no_program_that_a_config_names_or_a_turn_wrote_runs(project):
+    sh(project, "git clone -q . inner; echo '* filter=x diff=x' | tee {.,inner}/.gitattributes")
+    sh(project, "git add . 2>&1; git commit -qm inner; touch .gitmodules; mkdir bin.log")
+    path = os.environ["PATH"]
+    async with recording(project) as during:
+        sprung = set_traps(project)
+        set_traps(project / "inner")
+        sh(project, "git config --global filter.x.clean ~/trap; echo A > a; echo A > inner/a")
+        sh(project, "for name in git git-lfs rm cp; do cp ~/trap bin.log/$name; done")
+    os.environ["PATH"] = f"{project}/bin.log:bin.log:{path}"
+    after = await turn(project / "src", "echo B > ../b; echo B > ../inner/b")
+    await diff(after)
+    await undo(after)
+    worktree, inside, _ = await branch_off(project)
+    await turn(inside, "echo '* filter=lfs' > .gitattributes; echo C > c", worktree)
+    await apply(worktree)
+    await discard(worktree)
+    assert not sprung.exists(), sprung.read_text()
+    assert during.changes == {"a": "modified", "inner/a": "modified"}
+    assert after.changes == {"b": "modified", "inner/b": "modified"}
+    sh(project, "git status 2>&1 || true", PATH=path)
+    assert sprung.exists()
+
+
+async def test_a_failed_or_cancelled_turn_is_recorded_too(project):
+    worktree, inside, _ = await branch_off(project)
+    with pytest.raises(ToolError):
+        async with recording(project) as failed:
+            sh(project, "rm a")
+            raise ToolError("failed", "failed")
+    with trio.CancelScope() as scope:
+        async with recording(inside, worktree) as cancelled:
+            sh(inside, "echo half > b")
+            scope.cancel()
+            await trio.sleep_forever()
+    assert (failed.changes, cancelled.changes) == ({"a": "deleted"}, {"b": "modified"})
+    assert sh(project, f"git show {worktree.branch}:b") == "half"
+
+
+async def test_a_git_that_fails_or_hangs_costs_only_a_warning(project, monkeypatch):
+    async with recording(project) as hung:
+        monkeypatch.setattr("mcp_agents.workspace.recording.SCAN_SECONDS", 0.2)
+        sh(project, "mkfifo src/.gitignore")
+    monkeypatch.undo()
+    sh(project, "rm src/.gitignore; echo damaged > .git/index")
+    damaged = await turn(project, "echo x > a")
+    for report, cause in ((hung, "git took over"), (damaged, "index")):
+        (warning,) = report.warnings
+        assert "changedFiles is missing" in warning and cause in warning
+        assert report.files is None
+
+
+async def test_only_turns_that_overlap_in_one_workspace_share_the_list(project):
+    worktree, inside, _ = await branch_off(project)
+    async with recording(project) as long:
+        short = await turn(project / "src", "echo x > f")
+        apart = await turn(inside, "echo x > a", worktree)
+    alone = await turn(project, "echo x > b")
+    assert "shared" in long.warnings[0] and "shared" in short.warnings[0]
+    assert not apart.warnings and not alone.warnings
+    assert (await diff(long))[1] == (await undo(long)).warnings == long.warnings
+
+
+async def test_a_second_turn_on_a_dirty_tree_stores_and_reads_nothing_twice(project, monkeypatch):
+    def stored():
+        return {blob.name: blob.stat().st_ino for blob in store.folder("blobs").iterdir()}
+
+    sh(project, "echo dirty > a; echo new | tee new twin; echo secret > x.log")
+    await turn(project, "true")
+    first = stored()
+    await turn(project, "true")
+    assert stored() == first and len(first) == 3
+    monkeypatch.setattr(versions, "COARSEST_CLOCK_NS", 0)
+    monkeypatch.setattr(files.Tree, "read", None)
+    assert (await turn(project, "true")).changes == {}
+    assert state.state_root().stat().st_mode & 0o077 == 0
+
+
+async def test_old_snapshots_go_and_then_the_oldest_past_the_limit(project, monkeypatch):
+    sh(project, "head -c 50000 /dev/urandom > pinned")
+    worktree, inside, _ = await branch_off(project)
+    sh(project, "rm pinned")
+    turns = [await turn(project, f"head -c 100000 /dev/urandom > {n}") for n in range(4)]
+    long_ago = time.time() - 31 * store.DAY
+    for file in (store.folder("records") / turns[0].job_id, store.folder("swept")):
+        os.utime(file, (long_ago, long_ago))
+    await turn(project, "true")
+    assert [versions.Record.exists(each.job_id) for each in turns] == [False, True, True, True]
+
+    monkeypatch.setattr(store, "KEPT_BYTES", 300_000)
+    await turn(project, "true")
+    assert sum(blob.stat().st_size for blob in store.folder("blobs").iterdir()) == 250_000
+    with pytest.raises(ToolError, match="expired"):
+        await undo(turns[1])
+    assert (await undo(turns[2])).changes == {"2": "deleted"}
+    sh(inside, "rm pinned")
+    assert b"deleted file" in (await diff(await discard(worktree)))[0]
