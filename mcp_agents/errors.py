@@ -42,3 +42,8 @@ def state_unavailable(prefix: str, error: OSError) -> ToolError:
         f"the bridge cannot write its state ({error}); free some disk space, make the directory "
         "writable, or set XDG_STATE_HOME",
     )
+
+
+def shutting_down() -> ToolError:
+    message = "the bridge is shutting down; reconnect and call again"
+    return ToolError("server_shutting_down", message)

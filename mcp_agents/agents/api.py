@@ -304,6 +304,10 @@ class Driver:
     timeout: float = 7200
     status_interval: float = 0
 
+    @property
+    def prefix(self) -> str:
+        return self.name.replace("-", "_")
+
     def code(self, name: str) -> str:
         """An error code of this agent's, such as `codex_thread_busy` for `thread_busy`."""
-        return f"{self.name.replace('-', '_')}_{name}"
+        return f"{self.prefix}_{name}"

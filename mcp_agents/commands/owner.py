@@ -1,6 +1,6 @@
 """The owner of one detached job: a runtime with no client, which exits when the job has ended.
 
-It is told its job, and gives the reply of the `-start` tool, on the socket that is its stdout.
+It is told its job, and says how that has started, on the socket that is its stdout.
 """
 
 import os
@@ -10,38 +10,34 @@ from pathlib import Path
 import msgspec
 import trio
 
-from mcp_agents import providers
 from mcp_agents.commands import lifetime
 from mcp_agents.jobs import control
-from mcp_agents.jobs.calls import Commission
-from mcp_agents.jobs.runtime import Project, open_runtime
+from mcp_agents.jobs.detach import Assignment
+from mcp_agents.jobs.requests import Response
+from mcp_agents.jobs.runtime import open_runtime
 from mcp_agents.settings import Settings
-from mcp_agents.tools import Call, Reply
+from mcp_agents.turns.project import Root
 
 
-async def _own(commission: Commission, settings: Settings, sock: socket.socket) -> None:
-    provider = providers.load(settings.provider)
-    tool = provider.by_name[commission.request.tool]
-    project = Project(Path(commission.project), commission.is_boundary)
+async def _own(assignment: Assignment, settings: Settings, sock: socket.socket) -> None:
+    async def start() -> Response:
+        return Response(await runtime.start_in_background(assignment.order, assignment.stage))
 
-    async def start() -> Reply:
-        return await tool.run(runtime, tool.parse(commission.request.arguments), Call(tool.name))
-
-    async with open_runtime(provider, settings, project) as runtime:
-        runtime.jobs.detached = True
+    root = Root(Path(assignment.root), assignment.is_boundary)
+    async with open_runtime(settings, root, detached=True) as runtime:
         async with trio.SocketStream(trio.socket.from_stdlib_socket(sock)) as stream:
             delivered = await control.answer(stream, start)
         if delivered:  # Otherwise nobody has the job's id, and leaving cancels it.
-            await runtime.jobs.wait_unneeded(until_read=False)
+            await runtime.engine.wait_unneeded()
 
 
 def main() -> None:
     sock = socket.socket(fileno=os.dup(1))
     os.dup2(2, 1)
     with sock.makefile("rb") as lines:
-        commission = msgspec.json.decode(lines.readline(), type=Commission)
-    settings = Settings(**commission.settings)
-    lifetime.run(settings, lambda: _own(commission, settings, sock))
+        assignment = msgspec.json.decode(lines.readline(), type=Assignment)
+    settings = Settings(**assignment.settings)
+    lifetime.run(settings, lambda: _own(assignment, settings, sock))
 
 
 if __name__ == "__main__":

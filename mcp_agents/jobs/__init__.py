@@ -1,1 +1,1 @@
-"""One job engine, and one set of job tools, for every provider."""
+"""Admits, bounds, stores and finds work. Records go in and out, and nothing is rendered here."""

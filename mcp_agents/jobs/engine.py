@@ -2,37 +2,74 @@
 
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
-import msgspec
 import trio
+from msgspec.structs import replace
 
-from mcp_agents import log
-from mcp_agents.errors import ToolError
-from mcp_agents.jobs.job import Dialect, Job, Plan
+from mcp_agents import log, logfile
+from mcp_agents.agents import events
+from mcp_agents.agents.api import Driver
+from mcp_agents.errors import ToolError, shutting_down
+from mcp_agents.jobs.job import Job, Work
 from mcp_agents.jobs.record import Record
-from mcp_agents.jobs.store import RETENTION, Store
+from mcp_agents.jobs.store import Store, TooManyDetached
 from mcp_agents.jsonl import FRAME_LIMIT
+from mcp_agents.settings import Settings
+from mcp_agents.turns.outcome import HandedOver, Outcome
 from supervisors import Supervisor, open_companions
 from supervisors.tree import logger
 
-MAX_ACTIVE, MAX_KEPT, MAX_BLOCKING = 8, 32, 32
-KEPT_FOR = 3600  # in memory; after that a result is read from the store
+MAX_ACTIVE, MAX_UNSTORED, MAX_BLOCKING = 8, 32, 32
+UNSTORED_KEPT = 24 * 3600  # A result that could not be stored stays in memory this long.
+PARTIAL_OF_OVERSIZED = 4000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """Work whose arguments have been checked."""
+
+    work: Work
+    tool: str
+    background: bool
+    title: str = ""
+    cwd: str | None = None
+    sandbox: str | None = None
+    thread_id: str | None = None
+    timeout: float | None = None
+    can_ask: bool = False  # It says whether a blocking call's caller can answer the agent.
 
 
 class Engine:
-    def __init__(self, supervisor: Supervisor, dialect: Dialect, store: Store, owner: str) -> None:
-        self.dialect = dialect
+    """It holds each job until that has been stored, and its work has ended."""
+
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        driver: Driver,
+        settings: Settings,
+        store: Store,
+        owner: str,
+        *,
+        before_save: Callable[[], None],
+        detached: bool = False,
+    ) -> None:
+        self.driver = driver
+        self.settings = settings
         self.store = store
         self.owner = owner
-        self.detached = False
+        self.goal_tool = f"{driver.name}-goal"
+        self._detached = detached
+        self._before_save = before_save
         self._supervisor = supervisor
         self._jobs: dict[str, Job] = {}
+        self._successors: dict[Job, Job] = {}
+        self._unstored: set[Job] = set()
         self._released = trio.Event()
-        self._recalled: Record | None = None  # so that paging does not load a result per page
 
     def get(self, job_id: str) -> Job | None:
-        self._forget_old()
         return self._jobs.get(job_id)
 
     def all(self) -> list[Job]:
@@ -41,202 +78,202 @@ class Engine:
     def working(self) -> list[Job]:
         return [job for job in self._jobs.values() if job.working]
 
-    async def start(self, tool: str, plan: Plan, *, background: bool) -> Job:
-        """The job has not begun when this returns, so the caller may still adjust it."""
-        self._admit(background)
-        job = self._create(tool, plan, background)
-        job.scope.deadline = job.started + (plan.timeout or self.dialect.timeout)
-        if background:
+    async def start(self, plan: Plan) -> Job:
+        """The job is stored, but has not begun, when this returns."""
+        self._admit(plan.background)
+        job = self._create(plan)
+        limit = plan.timeout or self.settings.timeout or self.driver.timeout
+        job.scope.deadline = job.started + limit
+        with trio.CancelScope(shield=True):
             try:
-                with trio.CancelScope(shield=True):
-                    await self.store.save(job.record)
+                await self._save(job.record, MAX_ACTIVE if self._detached else None)
             except ToolError:
                 del self._jobs[job.id]
                 raise
-            if self._supervisor.closing:  # It began to while we were saving.
+            if self._supervisor.closing:
+                # The supervisor began to close while the record was being saved.
                 job.cancel("the bridge shut down")
-                with trio.CancelScope(shield=True):
-                    await self._conclude(job, None, None)
-                raise shutting_down(self.dialect.name)
-            deadline_ms = round((job.scope.deadline - job.started) * 1000)
-            log(f"{self.dialect.label} job started (job_id={job.id}, deadline_ms={deadline_ms})")
-        self._supervisor.spawn(f"job {job.id[:8]} ({tool})", self._run, job, plan)
+                await self._conclude(job, None)
+                raise shutting_down()
+        if plan.background:
+            deadline_ms = round(limit * 1000)
+            log(f"{self.driver.label} job started (job_id={job.id}, deadline_ms={deadline_ms})")
+        self._supervisor.spawn(f"job {job.id[:8]} ({plan.tool})", self._run, job, plan.work, limit)
         return job
 
-    async def hand_over(self, job: Job, answer: str, tool: str, id_field: str) -> Job:
+    async def save(self, job: Job) -> None:
+        with suppress(ToolError):  # The save of its final state will report the trouble.
+            await self._save(job.record)
+
+    async def hand_over(self, job: Job) -> Job | None:
         """Complete `job`, and let its work go on as a background job under the same deadline."""
-        job.successor = successor = self._create(tool, job.record, background=True)
+        if not job.is_background and self._active(background=True) >= MAX_ACTIVE:
+            return None
+        before = job.record.outcome
+        record = replace(job.record.head(), id=str(uuid.uuid4()), created=time.time(), cursor=0)
+        record.tool, record.background = self.goal_tool, True
+        record.state, record.accepted = "starting", False
+        record.commentary_start = record.commentary_end = 0
+        kept = ("thread_id", "sandbox", "model", "effort", "network", "worktree")
+        record.outcome = Outcome(**{name: getattr(before, name) for name in kept})
+        self._jobs[record.id] = self._successors[job] = successor = Job(record, self, can_ask=True)
         successor.scope, successor.started = job.scope, job.started
-        job.facts[id_field] = successor.id
-        job.working = False
+        successor.emit(events.Accepted())
+        job.emit(HandedOver(successor.id))
         with trio.CancelScope(shield=True):
-            await successor.accept()
-            await self._conclude(job, answer, None)
+            await self.save(successor)
+            await self._conclude(job, None)
+        self._retire(job)
         return successor
 
     def mark_read(self, job_id: str) -> None:
-        if job := self._jobs.get(job_id):
-            job.read = True
+        """A result that only this bridge holds has reached a caller, and may make room."""
+        if (job := self._jobs.get(job_id)) in self._unstored:
+            self._unstored.discard(job)
             self._release()
 
-    async def wait_unneeded(self, *, until_read: bool) -> None:
+    async def wait_unneeded(self) -> None:
         """Return when nothing runs, and no result waits here that would be missed."""
-        while True:
-            self._forget_old()
-            unread = [job for job in self.all() if not job.read and (until_read or not job.stored)]
-            if not unread and not self.working():
-                return
+        while self._unstored or self.working():
             with trio.move_on_after(60):
                 await self._released.wait()
+            self._forget_old()
 
-    async def recall(self, job_id: str) -> Record | None:
-        record = self._recalled
-        if not record or record.id != job_id or _ended(record) < time.time() - RETENTION:
-            record = await self.store.load(job_id)
-        if record and record.terminal:
-            self._recalled = record
-        return record
-
-    @property
-    def is_full(self) -> bool:
-        active = sum(job.background and not job.record.terminal for job in self._jobs.values())
-        return active >= MAX_ACTIVE
-
-    def capacity_error(self, active: int, kept: int) -> ToolError:
-        name = self.dialect.name
-        return ToolError(
-            "capacity_exceeded" if name == "codex" else "job_capacity_full",
-            f"too many jobs; wait for one to end, or stop one with {name}-cancel",
-            activeJobs=active,
-            retainedJobs=kept,
-            maxActiveJobs=MAX_ACTIVE,
-            maxRetainedJobs=MAX_KEPT,
-        )
+    def _active(self, *, background: bool) -> int:
+        peers = (job for job in self._jobs.values() if job.is_background == background)
+        return sum(not job.record.terminal for job in peers)
 
     def _admit(self, background: bool) -> None:
         if self._supervisor.closing:
-            raise shutting_down(self.dialect.name)
+            raise shutting_down()
         self._forget_old()
-        peers = [job for job in self._jobs.values() if job.background == background]
-        active = sum(not job.record.terminal for job in peers)
-        if not background:
-            if active >= MAX_BLOCKING:
-                message = f"{MAX_BLOCKING} blocking calls are running; retry when one has ended"
-                raise ToolError("capacity_exceeded", message, maxBlockingCalls=MAX_BLOCKING)
-            return
-        spare = [job for job in peers if not job.working and (job.stored or job.read)]
-        if active >= MAX_ACTIVE or len(peers) - len(spare) >= MAX_KEPT:
-            raise self.capacity_error(active, len(peers))
-        for job in spare[: max(0, len(peers) + 1 - MAX_KEPT)]:
-            del self._jobs[job.id]
+        active = self._active(background=background)
+        if background and (active >= MAX_ACTIVE or len(self._unstored) >= MAX_UNSTORED):
+            raise self._capacity_error(active)
+        if not background and active >= MAX_BLOCKING:
+            message = f"{MAX_BLOCKING} blocking calls are running; retry when one has ended"
+            raise ToolError("capacity_exceeded", message, maxBlockingCalls=MAX_BLOCKING)
+
+    def _capacity_error(self, active: int) -> ToolError:
+        return ToolError(
+            "job_capacity_full",
+            f"too many jobs; wait for one to end, or stop one with {self.driver.name}-cancel",
+            activeJobs=active,
+            retainedJobs=active + len(self._unstored),
+            maxActiveJobs=MAX_ACTIVE,
+            maxRetainedJobs=MAX_UNSTORED,
+        )
 
     def _forget_old(self) -> None:
-        now = trio.current_time()
-        for job in self.all():
-            if not job.working and now > job.ended + (KEPT_FOR if job.stored else RETENTION):
-                del self._jobs[job.id]
+        """Only results that could not be stored are left here once their work has ended."""
+        ended = [job for job in self._jobs.values() if not job.working]
+        spare = [job for job in ended if job not in self._unstored][:-MAX_UNSTORED]
+        cutoff = trio.current_time() - UNSTORED_KEPT
+        for job in {*spare, *(job for job in ended if job.started + job.record.elapsed < cutoff)}:
+            del self._jobs[job.id]
+            self._unstored.discard(job)
 
-    def _create(self, tool: str, plan: Plan | Record, background: bool) -> Job:
+    def _create(self, plan: Plan) -> Job:
         record = Record(
             id=str(uuid.uuid4()),
-            tool=tool,
+            tool=plan.tool,
             owner=self.owner,
             created=time.time(),
-            detached=self.detached,
+            title=plan.title,
+            background=plan.background,
+            detached=self._detached,
             cwd=plan.cwd,
             sandbox=plan.sandbox,
-            message=f"{self.dialect.label}: starting",
-            facts={"threadId": plan.thread_id} if plan.thread_id else {},
+            thread_id=plan.thread_id,
+            outcome=Outcome(thread_id=plan.thread_id),
         )
-        job = Job(record, self.dialect, self._save_quietly if background else None)
-        self._jobs[job.id] = job
+        job = self._jobs[record.id] = Job(record, self, can_ask=plan.background or plan.can_ask)
         return job
 
-    async def _run(self, first: Job, plan: Plan) -> None:
+    async def _save(self, record: Record, max_detached: int | None = None) -> None:
+        self._before_save()
+        try:
+            await self.store.save(record, max_detached=max_detached)
+        except TooManyDetached:
+            raise self._capacity_error(MAX_ACTIVE) from None
+
+    async def _run(self, first: Job, work: Work, limit: float) -> None:
         """The work has its own task, so that the job can end even if its clean-up cannot."""
-        name, limit = self.dialect.name, first.scope.deadline - first.started
-        answer: str | None = None
         error: ToolError | None = None
         work_scope, done = trio.CancelScope(), trio.Event()
 
-        async def work() -> None:
-            nonlocal answer, error
+        async def do_work() -> None:
+            nonlocal error
             try:
                 with work_scope:
                     await trio.lowlevel.checkpoint_if_cancelled()
-                    answer = await plan.work(first)
+                    await work(first)
             except ToolError as failure:
                 error = failure
             except Exception:
-                logger.exception("%s job %s crashed", name, first.id)
-                error = ToolError(f"{name}_job_failed", "an internal error; see the bridge's log")
+                logger.exception("%s job %s crashed", self.driver.name, first.id)
+                message = f"an internal error; {logfile.advice()}"
+                error = ToolError(self.driver.code("job_failed"), message)
             finally:
                 done.set()
 
         async with open_companions() as nursery:
-            nursery.start_soon(work)
+            nursery.start_soon(do_work)
             try:
                 with first.scope:
                     await done.wait()
             finally:
                 with trio.CancelScope(shield=True):
-                    if not done.is_set() or (answer is None and error is None):
-                        _stop(first.successor or first, limit)
+                    job = self._successors.get(first, first)
+                    if not done.is_set() or (job.answer is None and error is None):
+                        self._name_the_stop(job, limit)
                         work_scope.cancel()
-                        with trio.move_on_after(self.dialect.cancel_grace):
+                        with trio.move_on_after(self.settings.cancel_grace):
                             await done.wait()
-                    job = first.successor or first
-                    job.working = not done.is_set()
-                    await self._conclude(job, job.answer if answer is None else answer, error)
-                    await done.wait()
-                    job.working = False
-                    if not first.background:
-                        del self._jobs[first.id]
-                    self._release()
+                    job = self._successors.pop(first, first)
+                    await self._conclude(job, error)
+                    if not done.is_set():
+                        await done.wait()
+                    self._retire(job)
 
-    async def _conclude(self, job: Job, answer: str | None, error: ToolError | None) -> None:
+    def _name_the_stop(self, job: Job, limit: float) -> None:
+        """Give the reason for a stop that nobody asked for."""
+        if trio.current_time() >= job.scope.deadline:
+            message = f"the work passed its limit of {limit:g} s (--timeout) and was stopped"
+            job.time_out(ToolError(self.driver.code("hard_timeout"), message))
+        else:
+            job.cancel("the bridge shut down")
+
+    async def _conclude(self, job: Job, error: ToolError | None) -> None:
         if job.concluding:
             return
-        job.concluding = True
-        if answer and len(answer) > FRAME_LIMIT // 4 and len(answer.encode()) > FRAME_LIMIT:
-            job.partial, answer = answer[:4000], None
+        answer = job.answer or ""
+        if len(answer) > FRAME_LIMIT // 4 and len(answer.encode(errors="replace")) > FRAME_LIMIT:
+            job.answer = None
+            job.emit(events.Partial(answer[:PARTIAL_OF_OVERSIZED]))
             message = "the answer is larger than 10 MiB; ask for it to be written to a file"
             error = ToolError("result_too_large", message)
-        final = job.conclusion(answer, error)
-        if job.background:
-            try:
-                await self.store.save(msgspec.structs.replace(final, cursor=final.cursor + 1))
-                job.stored = True
-            except ToolError as failure:
-                job.warn(f"this result will not outlive the bridge: {failure.message}")
+        job.concluding = True
+        final = job.conclusion(error)
+        try:
+            await self._save(final)
+        except ToolError as failure:
+            self._unstored.add(job)
+            warning = f"this result will not outlive the bridge: {failure.message}"
+            final.outcome.apply(events.Warned(warning))
+        if job.is_background:
             log(
-                f"{self.dialect.label} job terminal (job_id={job.id}, state={final.state}, "
-                f"attempts={job.attempts}, elapsed_ms={round(final.elapsed * 1000)})"
+                f"{self.driver.label} job terminal (job_id={job.id}, state={final.state}, "
+                f"attempts={final.attempts}, elapsed_ms={round(final.elapsed * 1000)})"
             )
         job.settle(final)
 
-    async def _save_quietly(self, record: Record) -> None:
-        with suppress(ToolError):
-            await self.store.save(record)
+    def _retire(self, job: Job) -> None:
+        job.working = False
+        if job not in self._unstored:
+            self._jobs.pop(job.id, None)
+        self._release()
 
     def _release(self) -> None:
         self._released.set()
         self._released = trio.Event()
-
-
-def _stop(job: Job, limit: float) -> None:
-    """Name the reason for a stop that nobody asked for."""
-    if trio.current_time() >= job.scope.deadline:
-        message = f"the work passed its limit of {limit:g} s and was stopped; raise --timeout"
-        job.stop(ToolError(f"{job.dialect.name}_hard_timeout", message))
-    else:
-        job.cancel("the bridge shut down")
-
-
-def _ended(record: Record) -> float:
-    return record.created + record.elapsed
-
-
-def shutting_down(name: str) -> ToolError:
-    code = "codex_server_shutting_down" if name == "codex" else "server_shutting_down"
-    return ToolError(code, "the bridge is shutting down; reconnect and call again")

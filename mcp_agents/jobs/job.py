@@ -1,210 +1,233 @@
-"""One piece of delegated work while it runs: what the work reports to, and what callers watch.
-
-A blocking call is a job too. It is only not stored, and its id is not handed out.
-"""
+"""One piece of work while it runs: it adds its events up into a record, which callers watch."""
 
 import math
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from typing import Protocol
 
-import msgspec
 import trio
+from msgspec.structs import replace
 
+from mcp_agents.agents import events
+from mcp_agents.agents.api import Driver
+from mcp_agents.agents.events import Answers, Decision, Interaction
 from mcp_agents.children import printable
 from mcp_agents.errors import ToolError
-from mcp_agents.jobs.interactions import Answers, Decision, Interaction
+from mcp_agents.jobs.interactions import Pending
 from mcp_agents.jobs.record import Record, State
-from mcp_agents.tools import Json
+from mcp_agents.settings import Settings
+from mcp_agents.turns.outcome import Answered, Bound, Placed, Reviewed, TurnEvent
+from mcp_agents.turns.run import Steer
 
 COMMENTARY_LIMIT = 1 << 20
 MESSAGE_LIMIT = 200
-MAX_WARNINGS = 10
 
 
-@dataclass(frozen=True)
-class Dialect:
-    """All that the engine knows about a provider."""
+class Manager(Protocol):
+    """The engine, as its jobs see it."""
 
-    name: str  # the prefix of its tools and error codes
-    label: str
-    timeout: float
-    status_interval: float = 0
-    cancel_grace: float = 30
-    collector: str = "wait"  # the tool, by suffix, that a new job's caller is sent to
+    driver: Driver
+    settings: Settings
 
+    async def save(self, job: "Job") -> None: ...
 
-@dataclass(frozen=True)
-class Plan:
-    """Work whose arguments have been checked. `work` returns the answer or raises `ToolError`."""
-
-    work: Callable[["Job"], Awaitable[str]]
-    cwd: str | None = None
-    sandbox: str | None = None
-    thread_id: str | None = None
-    timeout: float | None = None
+    async def hand_over(self, job: "Job") -> "Job | None": ...
 
 
 class Job:
-    def __init__(
-        self, record: Record, dialect: Dialect, save: Callable[[Record], Awaitable[None]] | None
-    ) -> None:
+    """The work's side of this is `turns.run.Observer`."""
+
+    def __init__(self, record: Record, engine: Manager, *, can_ask: bool) -> None:
+        self.id = record.id
         self.record = record
-        self.dialect = dialect
-        self.background = save is not None
-        self.request_id: str | None = None
-        self.can_ask = self.background
-        self.scope = trio.CancelScope()  # carries the hard deadline
-        self.started = self.last_activity = trio.current_time()
-        self.latest = record.message  # `record.message` follows it, at the status interval
-        self.command = ""  # for the owner's terminal only
-        self.partial = ""  # what the agent has said, in case it fails
-        self.answer: str | None = None  # once set, the job is completed even if it was stopped
-        self.steer: Callable[[str], Awaitable[Json]] | None = None
-        self.interactions: dict[str, Interaction] = {}
+        self.is_background = record.background
+        self.can_ask = can_ask
+        self.steer: Steer | None = None
+        self.request_id: str | None = None  # A blocking call's client knows it by this.
+        self.scope = trio.CancelScope()  # It carries the hard deadline.
+        self.started = trio.current_time()
+        self.answer: str | None = None
         self.stop_reason: tuple[State, ToolError] | None = None
-        self.successor: Job | None = None
-        self.working = True  # may outlast a terminal state, if the agent ignores a cancel
-        self.accepted = self.concluding = self.stored = self.read = False
-        self.attempts = 1
-        self.ended = math.inf
-        self.save = save
+        self.pending: dict[str, Pending] = {}
+        self.working = True  # This outlasts the final state if the agent ignores a cancel.
+        self.concluding = False
+        self._engine = engine
+        self._driver = engine.driver
+        self._last_activity = self._published = self.started
+        self._steps: dict[str, events.StepStarted] = {}
+        self._trouble: events.Retrying | None = None
         self._changed = trio.Event()
-        self._published = self.started
-
-    @property
-    def id(self) -> str:
-        return self.record.id
-
-    @property
-    def facts(self) -> Json:
-        return self.record.facts
+        record.message = record.phase = self._phrase("starting")
 
     # What the work calls.
 
-    async def bind_thread(self, thread_id: str) -> None:
-        """Call before the turn is sent, so that the thread can be found even after a crash."""
-        if self.record.thread_id != thread_id:
-            self.facts["threadId"] = thread_id
-            if self.save:
-                await self.save(self.record)
+    @property
+    def deadline(self) -> float:
+        return self.scope.deadline
 
-    async def accept(self) -> None:
-        """The agent has taken the work on."""
-        self.accepted = True
-        if self.record.state == "starting":
-            self._move("running", "working")
-            if self.save:
-                await self.save(self.record)
+    def emit(self, event: TurnEvent) -> None:
+        if isinstance(event, events.Retrying):
+            self._trouble = event
+            return self._report("waiting to retry its model")
+        self._last_activity = trio.current_time()
+        if event is not events.ALIVE and not self.concluding:
+            self.record.outcome.apply(event)
+            self._take(event)
 
-    def touch(self) -> None:
-        self.last_activity = trio.current_time()
-
-    def report(self, phase: str) -> None:
-        """Never a prompt, a command, a path or reasoning: this goes out as progress."""
-        message = self._phrase(phase)
-        if message != self.latest and self.record.state in ("starting", "running"):
-            self.latest = message
-            self._publish_if_due()
-            self._notify()
-
-    def comment(self, text: str) -> None:
+    def _take(self, event: TurnEvent) -> None:
         record = self.record
-        record.commentary_end += len(text) + 2
-        record.commentary = (record.commentary + text + "\n\n")[-COMMENTARY_LIMIT:]
-        record.commentary_start = record.commentary_end - len(record.commentary)
+        match event:
+            case events.Phase(label):
+                self._report(label)
+            case events.StepStarted(step):
+                self._steps[step], self._trouble = event, None
+                self._report_steps()
+            case events.StepEnded(step) if self._steps.pop(step, None):
+                self._report_steps()
+            case events.Remark(text):
+                self._trouble = None
+                self._comment(text)
+                self._report(text)
+            case events.Accepted() if not record.accepted:
+                record.accepted = True
+                if record.state == "starting":
+                    self._move("running", "working")
+            case events.Restarted():
+                record.attempts += 1
+                self._report("trying again")
+            case Placed(cwd, sandbox):
+                record.cwd, record.sandbox = cwd, sandbox
+            case Bound() | Reviewed():
+                record.thread_id = record.outcome.thread_id
+                self._notify()
+            case Answered(text):
+                self.answer = text
 
-    def warn(self, warning: str) -> None:
-        warnings, warning = self.facts.setdefault("warnings", []), warning[:300]
-        if warning not in warnings and len(warnings) < MAX_WARNINGS:
-            warnings.append(warning)
+    async def save(self) -> None:
+        await self._engine.save(self)
 
-    async def ask(self, interaction: Interaction) -> Decision | Answers:
-        name = self.dialect.name
+    async def hand_over(self) -> "Job | None":
+        return await self._engine.hand_over(self)
+
+    async def ask(self, request: Interaction) -> Decision | Answers:
+        driver, lifetime = self._driver, self._engine.settings.interaction_timeout
         if not self.can_ask:
-            raise needs_background(self.dialect)
-        self.interactions[interaction.id] = interaction
-        self._move(self.record.state, f"waiting for an answer (see {name}-interactions)")
+            raise needs_background(driver)
+        pending = Pending(request, lifetime)
+        self.pending[pending.request.id] = pending
+        self._move(self.record.state, f"waiting for an answer (see {driver.name}-interactions)")
         try:
-            with trio.move_on_after(interaction.lifetime):
-                await interaction.resolved.wait()
-            if not interaction.resolved.is_set():
+            with trio.move_on_after(lifetime):
+                await pending.resolved.wait()
+            if not pending.resolved.is_set():
                 message = "nobody answered the agent's request in time; reply to the thread"
-                raise ToolError(f"{name}_interaction_timeout", message)
-            return interaction.outcome
+                raise ToolError(driver.code("interaction_timeout"), message)
+            return pending.reply
         finally:
-            del self.interactions[interaction.id]
-            self.touch()
-            if self.record.state == "running" and not self.interactions:
+            del self.pending[pending.request.id]
+            self._last_activity = trio.current_time()
+            if self.record.state == "running" and not self.pending:
                 self._move("running", "working")
             self._notify()  # Another request may be waiting to be shown.
+
+    def time_out(self, error: ToolError) -> None:
+        """The error also names what the agent last struggled with, which is often the cause."""
+        if trouble := self._trouble:
+            message = f"{error.message}. Its last error was: {printable(trouble.cause)[:500]}"
+            fields = {"resetsAt": trouble.resets_at} if trouble.resets_at else {}
+            error = ToolError(error.code, message, **fields)
+        self.stop(error)
 
     # What callers and the engine call.
 
     def stop(self, reason: ToolError, state: State = "failed") -> None:
-        """Ask the work to stop. The first reason given is the one reported."""
+        """Ask the work to stop. The first reason that is given is the one reported."""
         if not self.concluding and not self.stop_reason:
             self.stop_reason = state, reason
             self._move("canceling", "stopping")
             self.scope.cancel()
 
     def cancel(self, why: str = "the turn was canceled") -> None:
-        message = f"{why}; if it could write, check the workspace before you retry"
-        self.stop(ToolError(f"{self.dialect.name}_turn_interrupted", message), "canceled")
+        message = f"{why}; if it could write, see changedFiles before you retry"
+        self.stop(ToolError(self._driver.code("turn_interrupted"), message), "canceled")
 
     def snapshot(self) -> Record:
-        if not self.record.terminal:
+        record = self.record
+        if not record.terminal:
             self._publish_if_due()
-            self.record.elapsed = trio.current_time() - self.started
-            self.record.quiet = trio.current_time() - self.last_activity
-        return self.record
+            record.elapsed = trio.current_time() - self.started
+            record.quiet = trio.current_time() - self._last_activity
+            unresolved = (each for each in self.pending.values() if not each.resolved.is_set())
+            record.requests = [each.request for each in unresolved]
+        return record
 
-    async def wait_until(self, reached: Callable[[], object]) -> None:
-        while self.snapshot() and not reached():
+    async def wait_until(self, reached: Callable[[Record], object]) -> Record:
+        """Return when `reached` is true of the record, or the job has ended."""
+        while not ((record := self.snapshot()).terminal or reached(record)):
             with trio.move_on_at(self._due):
                 await self._changed.wait()
+        return record
 
-    async def wait_ended(self) -> None:
-        await self.wait_until(lambda: self.record.terminal)
+    async def wait_ended(self) -> Record:
+        return await self.wait_until(lambda record: False)
 
-    def conclusion(self, answer: str | None, error: ToolError | None) -> Record:
-        """The final record. It is shown through `settle`, after it has been stored."""
+    def conclusion(self, error: ToolError | None) -> Record:
+        """The final record. `settle` shows it, after it has been stored."""
+        record = replace(self.snapshot(), state="completed", result=self.answer or "")
         state, reason = self.stop_reason or ("failed", error)
-        record = msgspec.structs.replace(self.snapshot(), state="completed", result=answer or "")
-        if answer is None and reason:
-            partial = {"partial": self.partial} if self.partial else {}
-            record = record.failed(partial | reason.payload(), state)
-        record.message = self._phrase(record.state)
+        if self.answer is None and reason:
+            record.state, record.error = state, reason.payload()
+        record.message = record.phase = self._phrase(record.state)
+        record.cursor, record.command, record.requests = record.cursor + 1, "", []
         return record
 
     def settle(self, final: Record) -> None:
-        final.cursor = self.record.cursor + 1
-        self.record, self.latest, self.ended = final, final.message, trio.current_time()
-        self.partial = self.command = ""
+        self.record = final
         self._notify()
+
+    # Progress.
+
+    def _report(self, phase: str) -> None:
+        record, message = self.record, self._phrase(phase)
+        if message != record.phase and record.state in ("starting", "running") and not self.pending:
+            record.phase = message
+            self._publish_if_due()
+            self._notify()
+
+    def _report_steps(self) -> None:
+        latest = next(reversed(self._steps.values()), None)
+        self.record.command = latest.command if latest else ""
+        self._report(latest.label if latest else "working")
+
+    def _comment(self, text: str) -> None:
+        record = self.record
+        record.commentary_end += len(text) + 2
+        record.commentary = (record.commentary + text + "\n\n")[-COMMENTARY_LIMIT:]
+        record.commentary_start = record.commentary_end - len(record.commentary)
 
     def _phrase(self, phase: str) -> str:
         words = printable(phase[: 4 * MESSAGE_LIMIT]).split()
-        return " ".join([f"{self.dialect.label}:", *words])[:MESSAGE_LIMIT]
+        return " ".join([f"{self._driver.label}:", *words])[:MESSAGE_LIMIT]
 
     def _move(self, state: State, phase: str) -> None:
         """A change in the life cycle, which is never held back."""
         if not self.concluding:
-            self.record.state, self.latest = state, self._phrase(phase)
+            self.record.state, self.record.phase = state, self._phrase(phase)
             self._publish()
             self._notify()
 
     @property
     def _due(self) -> float:
         # Each step of the cursor costs a poller a model turn, so mere progress is paced.
-        waiting = self.latest != self.record.message
-        return self._published + self.dialect.status_interval if waiting else math.inf
+        if self.concluding or self.record.phase == self.record.message:
+            return math.inf
+        return self._published + status_interval(self._driver, self._engine.settings)
 
     def _publish_if_due(self) -> None:
         if trio.current_time() >= self._due:
             self._publish()
 
     def _publish(self) -> None:
-        self.record.message, self._published = self.latest, trio.current_time()
+        self.record.message, self._published = self.record.phase, trio.current_time()
         self.record.cursor += 1
 
     def _notify(self) -> None:
@@ -212,10 +235,17 @@ class Job:
         self._changed = trio.Event()
 
 
-def needs_background(dialect: Dialect) -> ToolError:
-    name = dialect.name
+Work = Callable[[Job], Awaitable[None]]  # It emits `Answered`, or raises `ToolError`.
+
+
+def status_interval(driver: Driver, settings: Settings) -> float:
+    return driver.status_interval if settings.status_interval is None else settings.status_interval
+
+
+def needs_background(driver: Driver) -> ToolError:
+    name = driver.name
     return ToolError(
-        f"{name}_interaction_requires_background",
-        f"this client cannot show the agent's approvals and questions; use {name}-start, "
+        driver.code("interaction_requires_background"),
+        f"this caller cannot show the agent's approvals and questions; use {name}-start, "
         f"then {name}-interactions and {name}-interaction-resolve",
     )

@@ -1,51 +1,77 @@
-"""A job as plain data: what is stored, and what every job tool renders."""
+"""A job as plain data: what is stored, what other bridges are told, and what every view shows."""
 
 from typing import Any, Literal
 
 import msgspec
 
+from mcp_agents.agents.events import Interaction
+from mcp_agents.turns.outcome import Outcome
+
 State = Literal["starting", "running", "canceling", "completed", "failed", "canceled"]
 TERMINAL = ("completed", "failed", "canceled")
 
 
-class Record(msgspec.Struct, kw_only=True):
+class Request(msgspec.Struct, frozen=True):
+    """An interaction that waits for its answer. Times are Unix times."""
+
     id: str
-    tool: str
-    owner: str  # the address of the runtime that runs it
-    created: float  # Unix time
+    interaction: Interaction
+    created: float
+    expires: float
+
+
+class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """Its head is all that a listing needs, and stays small however much the job has done."""
+
+    id: str
+    tool: str  # The name under which the work was asked for.
+    owner: str  # The name of the runtime that runs it.
+    created: float  # A Unix time.
+    title: str = ""
+    background: bool = True
     detached: bool = False
     cwd: str | None = None
     sandbox: str | None = None
+    thread_id: str | None = None
     state: State = "starting"
-    cursor: int = 0  # counts the changes of state and message
+    accepted: bool = False
+    attempts: int = 1
+    cursor: int = 0  # It counts the changes of state and message.
     message: str = ""
     elapsed: float = 0
-    quiet: float = 0  # seconds since the agent last did anything
-    facts: dict[str, Any] = {}  # result fields, under their wire names
+    quiet: float = 0  # The agent last did anything this many seconds ago.
     error: dict[str, Any] | None = None
     commentary_start: int = 0
     commentary_end: int = 0
+
+    # These are not in the head.
+    outcome: Outcome = msgspec.field(default_factory=Outcome)
     commentary: str = ""
     result: str = ""
+
+    # These are known only while it runs.
+    phase: str = ""  # `message` follows it, at the status interval.
+    command: str = ""  # Only the user's terminal shows it.
+    requests: list[Request] = []
 
     @property
     def terminal(self) -> bool:
         return self.state in TERMINAL
 
-    @property
-    def thread_id(self) -> str | None:
-        return self.facts.get("threadId")
+    def head(self) -> "Record":
+        body = {"outcome": Outcome(), "commentary": "", "result": ""}
+        return msgspec.structs.replace(self, **body, phase="", command="", requests=[])
 
-    def orphaned(self) -> "Record":
-        """The last record of a job whose owner ended first."""
-        name = self.tool.partition("-")[0]
+    def orphaned(self, prefix: str) -> "Record":
+        """The last record of a job whose owner ended first. `prefix` starts its error's code."""
         message = (
             "the bridge that ran this job ended first, which stopped the job; it was not "
             "repeated, so check the workspace, then reply to its thread or start again"
         )
-        last = self.failed({"code": f"{name}_outcome_unknown", "message": message})
-        last.message, last.cursor = f"{name.title()}: failed", self.cursor + 1
-        return last
-
-    def failed(self, error: dict[str, Any], state: State = "failed") -> "Record":
-        return msgspec.structs.replace(self, state=state, error=error)
+        return msgspec.structs.replace(
+            self,
+            state="failed",
+            error={"code": f"{prefix}_outcome_unknown", "message": message},
+            message=f"{self.message.partition(':')[0]}: failed",
+            cursor=self.cursor + 1,
+        )

@@ -1,4 +1,4 @@
-"""The jobs of one provider in one project, on disk, shared by all of its bridges.
+"""The jobs of one state folder, on disk, shared by all of the project's bridges.
 
 Each operation opens the file afresh in a worker thread, and is one transaction. The rollback
 journal is kept rather than WAL: the file stays whole by itself, and a refusal leaves it untouched.
@@ -16,76 +16,108 @@ from typing import TypeVar
 import msgspec
 import trio
 
-from mcp_agents import jsonl, state
+from mcp_agents import jsonl, layout, presence, state
 from mcp_agents.errors import ToolError
-from mcp_agents.jobs import control
 from mcp_agents.jobs.record import Record
+from mcp_agents.turns.outcome import Outcome
 
 T = TypeVar("T")
 
-FILE_NAME = "jobs.sqlite"
-VERSION = 1
-RETENTION = 24 * 3600
+VERSION = 2
+RETENTION_DAYS = 30
+RETENTION = RETENTION_DAYS * 24 * 3600
 BUSY_TIMEOUT = 5
-# The long columns come last, so that a listing never reads them.
-SCHEMA = """CREATE TABLE IF NOT EXISTS jobs (
-    id TEXT PRIMARY KEY, created REAL NOT NULL, ended REAL, record BLOB NOT NULL,
-    commentary TEXT NOT NULL, result TEXT NOT NULL)"""
-SAVE = """INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
-    SET (ended, record, commentary, result) =
-        (excluded.ended, excluded.record, excluded.commentary, excluded.result)
-    WHERE ended IS NULL"""
+# The long columns come last, so that a listing never reads them. A job is `presumed` to have ended
+# when somebody else found its owner gone, and then the owner's own word still replaces that.
+SCHEMA = (
+    """CREATE TABLE jobs (
+        id TEXT PRIMARY KEY, created REAL NOT NULL, ended REAL, presumed INTEGER NOT NULL,
+        record BLOB NOT NULL, outcome BLOB NOT NULL, commentary TEXT NOT NULL, result TEXT NOT NULL
+    )""",
+    "CREATE INDEX jobs_by_start ON jobs (created)",
+    "CREATE INDEX jobs_by_end ON jobs (ended)",
+)
+SAVE = """INSERT INTO jobs VALUES (?, ?, ?, 0, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+    SET (ended, presumed, record, outcome, commentary, result) =
+        (excluded.ended, 0, excluded.record, excluded.outcome, excluded.commentary, excluded.result)
+    WHERE ended IS NULL OR presumed"""
+PRESUME = "UPDATE jobs SET (ended, presumed, record) = (?, 1, ?) WHERE id = ? AND ended IS NULL"
+UNFINISHED = "SELECT record FROM jobs WHERE ended IS NULL"
+_HEAD = msgspec.json.Decoder(Record)
+
+
+class TooManyDetached(Exception):
+    pass
 
 
 class Store:
     """Never shows the job of a dead owner as running. Raises `ToolError` if it cannot be used."""
 
-    def __init__(self, directory: Path) -> None:
-        self.path = directory / FILE_NAME
-        self._one_at_a_time = trio.CapacityLimiter(1)  # keeps a job's saves in order
+    def __init__(self, directory: Path, prefix: str) -> None:
+        self.path = directory / layout.JOBS_FILE
+        self.prefix = prefix  # The error codes of its jobs start with this.
+        self._one_at_a_time = trio.CapacityLimiter(1)  # This keeps a job's saves in order.
 
-    async def save(self, record: Record) -> None:
-        """The first terminal record of a job is final."""
-        head = jsonl.encode(msgspec.structs.replace(record, commentary="", result=""))
-        ended = time.time() if record.terminal else None
-        row = (record.id, record.created, ended, head, record.commentary, record.result)
-        await self._transact(lambda db: db.execute(SAVE, row))
+    async def save(self, record: Record, *, max_detached: int | None = None) -> None:
+        """The owner's first terminal record of a job is final."""
+
+        def write(db: sqlite3.Connection) -> None:
+            if max_detached is not None:
+                db.execute("BEGIN IMMEDIATE")  # No other bridge may count before we have written.
+                running = (each for each in _heads(db, UNFINISHED) if each.detached)
+                if sum(presence.is_alive(each.owner) for each in running) >= max_detached:
+                    raise TooManyDetached
+            _write(db, record, time.time() if record.terminal else None)
+
+        await self._transact(write)
 
     async def load(self, job_id: str) -> Record | None:
-        record = await self._read(job_id)
-        return record and await self._checked(record)
-
-    async def heads(self, *, unfinished: bool = False) -> list[Record]:
-        """Newest first, and perhaps without their commentary and results."""
-
-        def read(db: sqlite3.Connection) -> list[Record]:
-            query = "SELECT record FROM jobs WHERE ended IS NULL OR NOT ? ORDER BY created DESC"
-            rows = db.execute(query, (unfinished,))
-            return [msgspec.json.decode(head, type=Record) for (head,) in rows]
-
-        found = await self._transact(read) if self.path.exists() else []
-        records = [await self._checked(record) for record in found]
-        return [record for record in records if not (unfinished and record.terminal)]
-
-    async def _read(self, job_id: str) -> Record | None:
         def read(db: sqlite3.Connection) -> Record | None:
-            query = "SELECT record, commentary, result FROM jobs WHERE id = ?"
+            query = "SELECT record, outcome, commentary, result FROM jobs WHERE id = ?"
             if not (row := db.execute(query, (job_id,)).fetchone()):
                 return None
-            record = msgspec.json.decode(row[0], type=Record)
-            record.commentary, record.result = row[1:]
+            record = _HEAD.decode(row[0])
+            record.outcome = msgspec.json.decode(row[1], type=Outcome)
+            record.commentary, record.result = row[2:]
             return record
 
-        return await self._transact(read) if self.path.exists() else None
+        return await self._read(read, None)
 
-    async def _checked(self, record: Record) -> Record:
-        """Close the record of a job whose owner has ended, unless the owner did so just before."""
-        if record.terminal or control.is_alive(record.owner):
-            return record
-        if not (record := await self._read(record.id) or record).terminal:
-            with suppress(ToolError):
-                await self.save(record := record.orphaned())
-        return record
+    async def starting_with(self, prefix: str, limit: int) -> list[Record]:
+        query = "SELECT record FROM jobs WHERE id >= ?1 AND id < ?1 || 'z' LIMIT ?2"
+        return await self._read(lambda db: _heads(db, query, prefix, limit), [])
+
+    async def unfinished(self) -> list[Record]:
+        return await self._read(lambda db: _heads(db, UNFINISHED), [])
+
+    async def newest(self, limit: int, wanted: Callable[[Record], bool]) -> tuple[list[Record], int]:
+        """The heads of wanted jobs, and how many older jobs there are, wanted or not."""
+
+        def read(db: sqlite3.Connection) -> tuple[list[Record], int]:
+            (left,) = db.execute("SELECT count(*) FROM jobs").fetchone()
+            found: list[Record] = []
+            for (head,) in db.execute("SELECT record FROM jobs ORDER BY created DESC"):
+                if len(found) == limit:
+                    break
+                left -= 1
+                if wanted(record := _HEAD.decode(head)):
+                    found.append(record)
+            return found, left
+
+        return await self._read(read, ([], 0))
+
+    async def _read(self, operation: Callable[[sqlite3.Connection], T], if_absent: T) -> T:
+        def read(db: sqlite3.Connection) -> T:
+            self._close_orphans(db)
+            return operation(db)
+
+        return await self._transact(read) if self.path.exists() else if_absent
+
+    def _close_orphans(self, db: sqlite3.Connection) -> None:
+        for record in _heads(db, UNFINISHED):
+            if not presence.is_alive(record.owner):
+                last = jsonl.encode(record.orphaned(self.prefix))
+                db.execute(PRESUME, (time.time(), last, record.id))
 
     async def _transact(self, operation: Callable[[sqlite3.Connection], T]) -> T:
         try:
@@ -100,27 +132,79 @@ class Store:
     def _run(self, operation: Callable[[sqlite3.Connection], T]) -> T:
         if not self.path.exists():
             state.private_dir(self.path.parent)
-            os.close(os.open(self.path, os.O_CREAT, 0o600))  # SQLite would make it 0644
+            os.close(os.open(self.path, os.O_CREAT, 0o600))  # SQLite would make it 0644.
         with closing(sqlite3.connect(self.path, timeout=BUSY_TIMEOUT)) as db, db:
-            (version,) = db.execute("PRAGMA user_version").fetchone()
-            if version > VERSION:
-                raise ToolError(
-                    "job_store_too_new",
-                    f"the job store {self.path} is from a newer mcp-agents; upgrade this one",
-                )
             db.execute("PRAGMA secure_delete = ON")
-            if version < VERSION:
-                db.executescript(f"BEGIN IMMEDIATE; {SCHEMA}; PRAGMA user_version = {VERSION}")
+            if _version(db) != VERSION:
+                self._upgrade(db)
             expired, cutoff = "FROM jobs WHERE ended < ?", (time.time() - RETENTION,)
-            if db.execute(f"SELECT 1 {expired}", cutoff).fetchall():  # Readers take no write lock.
+            if db.execute(f"SELECT 1 {expired} LIMIT 1", cutoff).fetchall():
                 db.execute(f"DELETE {expired}", cutoff)
+                db.commit()
             return operation(db)
 
+    def _upgrade(self, db: sqlite3.Connection) -> None:
+        db.execute("BEGIN IMMEDIATE")
+        version = _version(db)  # Another bridge may have been faster.
+        if version > VERSION:
+            message = f"the job store {self.path} is from a newer mcp-agents; upgrade this one"
+            raise ToolError("job_store_too_new", message)
+        if version == 1:
+            self._check_no_older_bridge_writes(db)
+            db.execute("ALTER TABLE jobs RENAME TO jobs_1")
+        if version < VERSION:
+            for statement in (*SCHEMA, f"PRAGMA user_version = {VERSION}"):
+                db.execute(statement)
+        if version == 1:
+            rows = db.execute("SELECT ended, record, commentary, result FROM jobs_1")
+            for ended, *columns in rows:
+                _write(db, _from_version_1(*columns), ended)
+            db.execute("DROP TABLE jobs_1")
+        db.commit()
 
-async def expire_hourly(provider_root: Path) -> None:
+    def _check_no_older_bridge_writes(self, db: sqlite3.Connection) -> None:
+        """It could not store its result in the new format."""
+        for record in _heads(db, UNFINISHED):
+            if presence.is_alive(record.owner):
+                raise ToolError(
+                    "job_store_unavailable",
+                    f"mcp-agents 1.0 (pid {presence.pid_of(record.owner)}) still runs a job in "
+                    f"this project, so {self.path} cannot be upgraded; let that job end first",
+                )
+
+
+def _version(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _heads(db: sqlite3.Connection, query: str, *values: object) -> list[Record]:
+    return [_HEAD.decode(head) for (head,) in db.execute(query, values)]
+
+
+def _write(db: sqlite3.Connection, record: Record, ended: float | None) -> None:
+    head, outcome = jsonl.encode(record.head()), jsonl.encode(record.outcome)
+    texts = jsonl.scrub(record.commentary), jsonl.scrub(record.result)
+    db.execute(SAVE, (record.id, record.created, ended, head, outcome, *texts))
+
+
+def _from_version_1(head: bytes, commentary: str, result: str) -> Record:
+    """Its head held the outcome, as `facts`, and a failed job's partial answer, in `error`."""
+    record, facts = _HEAD.decode(head), msgspec.json.decode(head).get("facts", {})
+    record.outcome = msgspec.convert(facts, Outcome)
+    record.outcome.partial = (record.error or {}).pop("partial", "")
+    record.thread_id, record.commentary, record.result = facts.get("threadId"), commentary, result
+    return record
+
+
+def stores_under(provider_root: Path, prefix: str) -> list[Store]:
+    files = provider_root.glob(f"projects/*/v1/{layout.JOBS_FILE}")
+    return [Store(file.parent, prefix) for file in files]
+
+
+async def expire_hourly(provider_root: Path, prefix: str) -> None:
     """Opening a store deletes what has expired in it, but some projects are never used again."""
     for pause in itertools.chain([60], itertools.repeat(3600)):
         await trio.sleep(pause)
-        for path in provider_root.glob(f"projects/*/v1/{FILE_NAME}"):
+        for store in stores_under(provider_root, prefix):
             with suppress(ToolError):
-                await Store(path.parent).heads(unfinished=True)
+                await store.unfinished()

@@ -1,0 +1,50 @@
+"""Hands a turn to a process of its own, which outlives this bridge and exits when the job ends."""
+
+import sys
+
+import trio
+from msgspec import Struct
+
+from mcp_agents import children, logfile
+from mcp_agents.errors import ToolError
+from mcp_agents.jobs import control
+from mcp_agents.jobs.record import Record
+from mcp_agents.jobs.runtime import Order, Runtime, Stage
+from mcp_agents.jsonl import Json
+from supervisors import spawn_independent
+
+# With -P, nothing is imported from the user's repository, in which the bridge runs.
+OWNER = [sys.executable, "-P", "-m", "mcp_agents.commands.owner"]
+
+
+class Assignment(Struct):
+    """What the owner of a detached job is told."""
+
+    settings: Json
+    root: str
+    is_boundary: bool
+    order: Order
+    stage: Stage
+
+
+async def start_detached(runtime: Runtime, order: Order, stage: Stage) -> Record:
+    settings, root = runtime.settings, runtime.project.root
+    runtime.project.check_depth(order.turn.depth)
+    if children.keepers_above():
+        raise ToolError(
+            "detach_not_allowed",
+            "this bridge runs under a delegated agent, and all that it starts ends with that "
+            "agent; call again without detach",
+        )
+    assignment = Assignment(vars(settings), str(root.path), root.is_boundary, order, stage)
+    with trio.move_on_after((settings.timeout or runtime.driver.timeout) + control.PATIENCE):
+        try:
+            if record := (await control.exchange(spawn_independent(OWNER), assignment)).record:
+                return record
+        except control.Unreachable:
+            pass
+    raise ToolError(
+        runtime.driver.code("outcome_unknown"),
+        f"the job's owner ended before it answered; look for the job with {runtime.name}-jobs "
+        f"before you retry, and for the cause in the newest file in {logfile.directory()}",
+    )

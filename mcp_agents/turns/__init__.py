@@ -1,0 +1,1 @@
+"""The one life cycle of a turn, whichever agent runs it."""

@@ -1,0 +1,177 @@
+"""The one guard: what every agent may not read, and what it may not change.
+
+It merges the demands of all agents, since delegating must be no way round any one's settings.
+All of it is read afresh for each turn.
+"""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import mcp_agents
+import supervisors
+from mcp_agents import children, layout, state
+from mcp_agents.agents import registry
+from mcp_agents.agents.terms import Denial, Terms
+from mcp_agents.settings import Settings
+from mcp_agents.turns.threads import Policy
+
+# People deny these to save tokens, and no build or test works without them.
+BUILD_FOLDERS = frozenset(
+    "node_modules vendor bower_components Pods .venv venv __pycache__ .pytest_cache .mypy_cache "
+    ".ruff_cache .tox dist build out target obj coverage htmlcov .next .nuxt .svelte-kit .turbo "
+    ".gradle .dart_tool DerivedData".split()
+)
+RUN_BY_A_SHELL = (".envrc",)
+# Few projects have these, and to guard an absent name costs a placeholder in the user's folder.
+RUN_IF_PRESENT = (".vscode", ".idea", ".direnv", "mise.toml", ".mise.toml", ".worktreeinclude")
+RUN_FROM_HOME = (
+    ".bashrc .bash_profile .bash_login .profile .zshenv .zprofile .zshrc .zlogin .gitconfig "
+    ".config/git .config/fish .config/direnv .config/systemd .config/autostart "
+    "Library/LaunchAgents"
+).split()
+_WILDCARD = re.compile(r"[*?[\\]")
+
+
+def terms_for(policy: Policy, root: Path, settings: Settings) -> Terms:
+    """Raises `ToolError` if one of the user's restrictions cannot be read. It blocks."""
+    cwd = Path(policy.cwd)
+    top = layout.checkout_of(cwd)
+    origin = Path(policy.worktree.origin) if policy.worktree else layout.repository_of(top)
+    folders = [*_from_the_top(root), *_from_the_top(origin / cwd.relative_to(top))]
+    folders = list(dict.fromkeys([*folders, *_from_the_top(cwd)]))
+    demands = [driver.restrictions(folders) for driver in registry.load_all()]
+
+    secrets = [*state.secret_paths(settings), *(path for d in demands for path in d.secrets)]
+    denials = {_anchored(denial) for demand in demands for denial in demand.denials}
+    denials = {denial for denial in denials if not _only_saves_tokens(denial)}
+    names = sorted({*RUN_BY_A_SHELL, *(name for d in demands for name in d.guarded_names)})
+    guarded = [*_run_from_projects({*folders, *root.parents}, names), *_run_from_anywhere()]
+    guarded += [layout.common_git_dir(top)] if layout.is_checkout(top) else []
+    guarded += [path for demand in demands for path in demand.guarded_paths]
+    guarded += _bare_repositories({root, *root.parents} - {cwd})
+    return Terms(
+        sandbox=policy.sandbox,
+        cwd=cwd,
+        top=top,
+        origin=None if origin == top else origin,
+        project=root,
+        hidden=_outermost(path.resolve() for path in secrets if os.path.exists(path)),
+        hidden_variables=sorted({name for d in demands for name in d.secret_variables}),
+        denials=sorted(_in_every_checkout(denials, layout.checkouts(top))),
+        guarded_names=names,
+        guarded_paths=sorted({each for path in guarded for each in (path, path.resolve())}),
+    )
+
+
+def _from_the_top(folder: Path) -> list[Path]:
+    top = layout.checkout_of(folder)
+    return [each for each in (folder, *folder.parents) if each.is_relative_to(top)][::-1]
+
+
+def _outermost(paths: Iterable[Path]) -> list[Path]:
+    unique = set(paths)
+    return sorted(path for path in unique if unique.isdisjoint(path.parents))
+
+
+# What may not be changed.
+
+
+def _run_from_projects(folders: Iterable[Path], names: Sequence[str]) -> Iterator[Path]:
+    for folder in folders:
+        yield from (folder / name for name in names)
+        yield from filter(os.path.lexists, (folder / name for name in RUN_IF_PRESENT))
+        if layout.is_checkout(folder):
+            yield from _git_entries(folder)
+        else:
+            yield folder / ".git/HEAD"  # No repository can be made without a HEAD.
+
+
+def _git_entries(top: Path) -> Iterator[Path]:
+    """Git obeys a submodule's config whenever it looks at the checkout above it."""
+    yield top / ".git"
+    with suppress(OSError):
+        listing = (top / ".gitmodules").read_text(errors="replace")
+        for path in re.findall(r'(?m)^\s*path\s*=\s*"?(.+?)"?\s*$', listing):
+            inner = (top / path).resolve()
+            if top in inner.parents and layout.is_checkout(inner):
+                yield from _git_entries(inner)
+
+
+def _bare_repositories(folders: Iterable[Path]) -> list[Path]:
+    return [folder / "HEAD" for folder in folders if not layout.is_checkout(folder)]
+
+
+def _run_from_anywhere() -> Iterator[Path]:
+    yield from (Path.home() / name for name in RUN_FROM_HOME)
+    yield from map(Path, (sys.prefix, *mcp_agents.__path__, *supervisors.__path__))
+    yield from (_installation(Path(entry)) for entry in children.absolute_path())
+    for program in {driver.program for driver in registry.load_all()}:
+        if found := shutil.which(program, path=os.pathsep.join(children.absolute_path())):
+            yield _installation(Path(found).resolve().parent)
+
+
+def _installation(programs: Path) -> Path:
+    """All that the programs in a folder load. Half of it frozen would only break an install."""
+    for folder in reversed(programs.parents):
+        if folder.name == "node_modules":
+            return folder
+    markers = (programs.parent / name for name in ("pyvenv.cfg", "conda-meta"))
+    return programs.parent if any(map(os.path.exists, markers)) else programs
+
+
+# What may not be read.
+
+
+def _anchored(denial: Denial) -> Denial:
+    """The same denial, with as much as is literal moved from its pattern to its folder."""
+    parts = [part for part in denial.pattern.split("/") if part]
+    while parts and parts[-1] == "**":
+        parts.pop()
+    folder = Path(denial.folder)
+    while parts and not _WILDCARD.search(parts[0]):
+        folder /= parts.pop(0)
+    return Denial(os.path.normpath(folder), "/".join(parts))
+
+
+def _only_saves_tokens(denial: Denial) -> bool:
+    path = f"{denial.folder}/{denial.pattern}".rstrip("/*")
+    return os.path.basename(path) in BUILD_FOLDERS
+
+
+def _in_every_checkout(denials: set[Denial], checkouts: set[Path]) -> set[Denial]:
+    """A denial follows its file into each worktree that has a copy of it."""
+    copies = {
+        _anchored(Denial(str(other / folder), pattern))
+        for denial in denials
+        for checkout in checkouts
+        for folder, pattern in _within(denial, checkout)
+        for other in checkouts - {checkout}
+    }
+    return denials | copies
+
+
+def _within(denial: Denial, checkout: Path) -> Iterator[tuple[Path, str]]:
+    """What the denial says of the files in `checkout`, as relative folders with patterns."""
+    folder = Path(denial.folder)
+    if folder.is_relative_to(checkout):
+        yield folder.relative_to(checkout), denial.pattern
+    elif checkout.is_relative_to(folder):
+        parts = denial.pattern.split("/") if denial.pattern else []
+        for rest in _after(parts, checkout.relative_to(folder).parts):
+            yield Path(), "/".join(rest)
+
+
+def _after(pattern: list[str], folders: Sequence[str]) -> Iterator[list[str]]:
+    """Each rest of `pattern` that can be left once it has matched `folders`."""
+    if not folders or not pattern:
+        yield pattern
+    elif pattern[0] == "**":
+        yield from _after(pattern, folders[1:])
+        yield from _after(pattern[1:], folders)
+    elif Denial("/", pattern[0]).covers(f"/{folders[0]}"):
+        yield from _after(pattern[1:], folders[1:])

@@ -1,0 +1,64 @@
+"""`outputSchema`: whether it is a schema, and whether an answer fits it.
+
+A pattern or `uniqueItems` can take hours, and no thread can be stopped. So the check runs in a
+process of its own, which is `schema_check`.
+"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import trio
+
+from mcp_agents import jsonl, logfile
+from mcp_agents.errors import InvalidArguments, ToolError
+from mcp_agents.jsonl import Json
+from supervisors import run_process_tree
+
+MAX_DEPTH = 32
+TIME_LIMIT = 5
+SCHEMA_TABLES = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+CHECKER = Path(__file__).with_name("schema_check.py")
+
+
+def _is_too_deep(node: object, levels: int = MAX_DEPTH) -> bool:
+    """A keyword's list or table of schemas is no level of its own."""
+    if not isinstance(node, dict | list):
+        return False
+    if levels < 1:
+        return True
+    if isinstance(node, list):
+        return any(_is_too_deep(inner, levels - 1) for inner in node)
+    members: list[object] = []
+    for keyword, value in node.items():
+        if isinstance(value, dict) and keyword in SCHEMA_TABLES:
+            members += value.values()
+        else:
+            members += value if isinstance(value, list) else [value]
+    return any(_is_too_deep(member, levels - 1) for member in members)
+
+
+async def _problem(schema: Json, answer: str | None) -> str:
+    """Empty if there is none."""
+    with trio.move_on_after(TIME_LIMIT):
+        given = jsonl.encode([schema, answer])
+        done = await run_process_tree([sys.executable, "-P", str(CHECKER)], stdin=given, grace=0)
+        if done.returncode:
+            return f"could not be checked, as the checker failed; {logfile.advice()}"
+        return done.stdout.decode()
+    return f"could not be checked within {TIME_LIMIT} s"
+
+
+async def check(schema: Json) -> None:
+    if await trio.to_thread.run_sync(_is_too_deep, schema):
+        raise InvalidArguments(("outputSchema", f"must be at most {MAX_DEPTH} levels deep"))
+    if problem := await _problem(schema, None):
+        raise InvalidArguments(("outputSchema", problem))
+
+
+async def validated(schema: Json, answer: str) -> Any:
+    if problem := await _problem(schema, answer):
+        message = f"the answer {problem}; it is in partial, and a reply can ask for another"
+        raise ToolError("output_schema_mismatch", message)
+    return msgspec.json.decode(answer)
