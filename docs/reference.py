@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mcp_agents.mcp.front import CATALOGS
 from mcp_agents.mcp.generate import CATALOGUED
-from mcp_agents.tools import ANNOTATIONS, expected
+from mcp_agents.mcp.tool import ANNOTATIONS, expected
 
 INTRODUCTION = """\
 # Tool reference

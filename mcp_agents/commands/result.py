@@ -9,7 +9,7 @@ from mcp_agents.children import printable
 from mcp_agents.commands import terminal
 from mcp_agents.commands.usage import Parser
 from mcp_agents.errors import ToolError
-from mcp_agents.tools import summarize
+from mcp_agents.mcp.tool import summarize
 
 FACTS = ("threadId", "changedFiles", "worktree", "warnings", "code", "partial")
 

@@ -77,8 +77,8 @@ async def _take_over(settings: Settings, front: Front, wire: Wire) -> NoReturn:
 
     import trio
 
-    from mcp_agents import providers
-    from mcp_agents.projects import open_projects
+    from mcp_agents.mcp import providers
+    from mcp_agents.mcp.projects import open_projects
 
     wire.send(front.unsent)
     async with open_projects(providers.load(settings.provider), settings) as projects:

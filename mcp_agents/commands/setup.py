@@ -6,7 +6,8 @@ import shlex
 import shutil
 from argparse import Namespace
 
-from mcp_agents import flags, providers
+from mcp_agents import flags
+from mcp_agents.mcp import providers
 from mcp_agents.commands import clients
 from mcp_agents.commands.clients import CLAUDE, CLIENTS, HEADER_KEYS, Client
 from mcp_agents.commands.config_file import ConfigFile

@@ -28,6 +28,7 @@ class Directory:
         self._stores = stores
         self._engine = engine
         self._sees = sees
+        self._last_loaded: Record | None = None
 
     async def find(self, given: str) -> tuple[Record, Store | None]:
         """The head of the one job whose id starts so, and its store unless this runtime has it."""
@@ -58,7 +59,7 @@ class Directory:
         for _ in range(OWNER_RETRIES):
             head, store = await self.find(request.job_id)
             request.job_id = head.id
-            if store and head.terminal and (record := await store.load(head.id)):
+            if store and head.terminal and (record := await self._load(store, head)):
                 return record, Response()
             with suppress(control.Unreachable):
                 if self._engine and head.owner == self._engine.owner:
@@ -98,6 +99,12 @@ class Directory:
         found |= {record.id: record for record in self._own()}
         ordered = sorted(found.values(), key=lambda record: -record.created)
         return ordered[:limit], older + len(ordered[limit:]), troubles
+
+    async def _load(self, store: Store, head: Record) -> Record | None:
+        """The last one is kept, so that a long result is not loaded again for each page."""
+        if not self._last_loaded or self._last_loaded.head() != head:
+            self._last_loaded = await store.load(head.id)
+        return self._last_loaded
 
     def _own(self) -> list[Record]:
         return [job.snapshot() for job in self._engine.all()] if self._engine else []

@@ -1,1 +1,1 @@
-"""How MCP reaches the server: the fast front, stdio and HTTP."""
+"""The bridge as an MCP server. This is the only home of the original's names and conventions."""

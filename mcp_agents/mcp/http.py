@@ -13,14 +13,14 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from starlette.datastructures import Headers
 from starlette.types import Message, Receive, Scope, Send
 
-from mcp_agents import log, providers
+from mcp_agents import log
 from mcp_agents.flags import UsageError
-from mcp_agents.jobs.runtime import Project
+from mcp_agents.turns.project import Root
 from mcp_agents.jsonl import FRAME_LIMIT
-from mcp_agents.mcp import announce, connections, token
+from mcp_agents.mcp import announce, connections, providers, token
 from mcp_agents.mcp.server import GONE_KEY, PROJECT_KEY, build_server
 from mcp_agents.mcp.token import ROOT_HEADER
-from mcp_agents.projects import open_projects
+from mcp_agents.mcp.projects import open_projects
 from mcp_agents.settings import Settings
 from supervisors import open_companions
 
@@ -137,7 +137,7 @@ class Daemon:
     def __init__(self, settings: Settings, secret: str, sdk: StreamableHTTPSessionManager) -> None:
         self._settings, self._secret, self._sdk = settings, secret, sdk
 
-    def _admit(self, path: str, headers: Headers) -> Project | None:
+    def _admit(self, path: str, headers: Headers) -> Root | None:
         origins = headers.getlist("origin")
         if not re.fullmatch(LOCAL, headers.get("host", "")):
             raise Refusal(403, "the Host must be 127.0.0.1 or localhost")
@@ -154,7 +154,7 @@ class Daemon:
         roots = {project_root(stated) for stated in headers.getlist(ROOT_HEADER)}
         if len(roots) > 1 or (not roots and self._settings.provider == "codex"):
             raise Refusal(400, f"send one {ROOT_HEADER} header, with the project's absolute path")
-        return Project(roots.pop(), is_boundary=True) if roots else None
+        return Root(roots.pop(), is_boundary=True) if roots else None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import trio
 
-from mcp_agents import children, log
-from mcp_agents.errors import ToolError
-from mcp_agents.jobs.engine import shutting_down
-from mcp_agents.jobs.runtime import Project, Provider, Runtime, open_runtime
+from mcp_agents import children, log, logfile
+from mcp_agents.errors import ToolError, shutting_down
+from mcp_agents.jobs.runtime import Runtime, open_runtime
+from mcp_agents.mcp.providers import Provider
+from mcp_agents.turns.project import Root
 from mcp_agents.settings import Settings
 from supervisors import Generation, OnDemand, Supervisor, TooManyFailures, open_supervisor
 
@@ -24,21 +25,21 @@ class Projects:
         self.calls = calls
         self._settings = settings
         self._supervisor = supervisor
-        self._runtimes: dict[Project, OnDemand[Runtime]] = {}
-        self._held: set[Project] = set()
+        self._runtimes: dict[Root, OnDemand[Runtime]] = {}
+        self._held: set[Root] = set()
         daemon = settings.transport == "http"
         self._idle = (daemon and settings.http_runtime_idle_timeout) or math.inf
 
     @cached_property
-    def default(self) -> Project:
+    def default(self) -> Root:
         try:
-            return Project(Path.cwd())
+            return Root(Path.cwd())
         except FileNotFoundError:
             message = "the directory that the bridge was started in is gone; restart the client"
             raise ToolError("cwd_not_found", message) from None
 
     @asynccontextmanager
-    async def use(self, project: Project) -> AsyncIterator[Runtime]:
+    async def use(self, project: Root) -> AsyncIterator[Runtime]:
         if project not in self._runtimes:
             start = partial(self._open, project)
             self._runtimes[project] = OnDemand(self._supervisor, "runtime", start, idle=self._idle)
@@ -51,25 +52,25 @@ class Projects:
                         self._held.add(project)
                         await self._hold(project, runtime)
         except TooManyFailures as error:
-            raise ToolError("internal_error", f"{error}; see the bridge's log") from None
+            raise ToolError("internal_error", f"{error}; {logfile.advice()}") from None
         except trio.ClosedResourceError:
-            raise shutting_down(self._settings.provider) from None
+            raise shutting_down() from None
 
     async def warm_up(self) -> None:
         with suppress(ToolError):  # The call itself will report it.
             async with self.use(self.default) as runtime:
-                runtime.check_depth()
-                await runtime.warm_up()
+                runtime.project.check_depth()
+                await (await runtime.project.agent()).warm_up()
 
-    async def _hold(self, project: Project, runtime: Runtime) -> None:
-        """Keep the runtime from idling while it has work or unread results."""
+    async def _hold(self, project: Root, runtime: Runtime) -> None:
+        """Keep the runtime from idling while it has work, or results that are not stored."""
         holding = trio.Event()
 
         async def hold() -> None:
             try:
                 async with self._runtimes[project].use():
                     holding.set()
-                    await runtime.jobs.wait_unneeded(until_read=True)
+                    await runtime.engine.wait_unneeded()
             finally:
                 holding.set()
                 self._held.discard(project)
@@ -79,14 +80,14 @@ class Projects:
             await holding.wait()
 
     @asynccontextmanager
-    async def _open(self, project: Project, generation: Generation) -> AsyncIterator[Runtime]:
-        async with open_runtime(self.provider, self._settings, project) as runtime:
+    async def _open(self, project: Root, generation: Generation) -> AsyncIterator[Runtime]:
+        async with open_runtime(self._settings, project) as runtime:
             try:
                 yield runtime
             finally:
                 if not self._supervisor.closing:
-                    label = runtime.jobs.dialect.label
-                    log(f"reaped idle {label} runtime (project={project.root})")
+                    label = runtime.driver.label
+                    log(f"reaped idle {label} runtime (project={project.path})")
 
 
 async def _log_version(program: str) -> None:
@@ -103,6 +104,6 @@ async def open_projects(provider: Provider, settings: Settings) -> AsyncIterator
     # No drain: a call that is waiting for an agent's answer ends only when that agent does.
     async with open_supervisor("server", drain=0) as calls:
         runtimes = await calls.start_service("runtimes", open_supervisor("projects"))
-        if provider.program:
-            calls.spawn("version probe", _log_version, provider.program)
+        if settings.provider != "codex":  # Its App Server states its version by itself.
+            calls.spawn("version probe", _log_version, provider.driver.program)
         yield Projects(provider, settings, calls, runtimes)

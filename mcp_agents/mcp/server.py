@@ -20,11 +20,13 @@ from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from mcp_agents import __version__, jsonl, jsonrpc
+from mcp_agents import __version__, jsonl, jsonrpc, logfile
 from mcp_agents.errors import ProtocolError, ToolError
-from mcp_agents.jobs.runtime import Project, Provider
-from mcp_agents.projects import Projects
-from mcp_agents.tools import Arguments, Call, Filled, Form, Json, Reply, Tool
+from mcp_agents.jsonl import Json
+from mcp_agents.mcp.providers import Provider
+from mcp_agents.turns.project import Root
+from mcp_agents.mcp.projects import Projects
+from mcp_agents.mcp.tool import Arguments, Call, Filled, Form, Reply, Tool
 
 Context = ServerRequestContext[Any, Any]
 MAX_LEGACY_ROUNDS = 8
@@ -87,7 +89,7 @@ class Calls:
             if params.request_state is not None:
                 exchange = self._resume(context, params, project)
             elif params.name == "ping" and "ping" in self._provider.by_name:
-                return _result(Reply("pong", {} if self._provider.codex_conventions else None))
+                return _result(Reply("pong", {} if self._provider.conventions.is_codex else None))
             else:
                 exchange = self._begin(context, params, project)
             outcome = await self._attend(exchange, http.get(GONE_KEY) or trio.CancelScope())
@@ -105,7 +107,7 @@ class Calls:
         )
 
     def _begin(
-        self, context: Context, params: types.CallToolRequestParams, project: Project
+        self, context: Context, params: types.CallToolRequestParams, project: Root
     ) -> Exchange:
         if not (tool := self._provider.by_name.get(params.name)):
             known = ", ".join(self._provider.by_name)
@@ -125,7 +127,7 @@ class Calls:
         return exchange
 
     def _resume(
-        self, context: Context, params: types.CallToolRequestParams, project: Project
+        self, context: Context, params: types.CallToolRequestParams, project: Root
     ) -> Exchange:
         exchange = self._parked.get(params.request_state or "")
         filled = (params.input_responses or {}).get(FORM_KEY)
@@ -144,7 +146,7 @@ class Calls:
 
     async def _attend(self, exchange: Exchange, gone: trio.CancelScope) -> Reply | ToolError | Form:
         outcome: Reply | ToolError | Form
-        outcome = ToolError("internal_error", "the call ended unexpectedly; see the bridge's log")
+        outcome = ToolError("internal_error", f"the call ended unexpectedly; {logfile.advice()}")
         try:
             with gone, suppress(trio.EndOfChannel):
                 outcome = await exchange.receive.receive()
@@ -157,7 +159,7 @@ class Calls:
         return outcome
 
     async def _run(
-        self, exchange: Exchange, project: Project, tool: Tool, arguments: Arguments, call: Call
+        self, exchange: Exchange, project: Root, tool: Tool[Arguments], arguments: Arguments, call: Call
     ) -> None:
         try:
             with exchange.scope, exchange.send:
@@ -173,9 +175,10 @@ class Calls:
             self._parked.pop(exchange.key, None)
 
     def _refusal(self, name: str, error: ToolError) -> Reply:
+        error.code = self._provider.conventions.error_codes.get(error.code, error.code)
         if isinstance(error, ProtocolError):
             raise MCPError(error.number, f"mcp-agents: {error.message}", error.payload())
-        if error.code == "invalid_arguments" and self._provider.codex_conventions:
+        if error.code == "invalid_arguments" and self._provider.conventions.is_codex:
             schema = self._provider.by_name[name].schema
             details = {
                 "toolName": name,
@@ -234,7 +237,7 @@ def build_server(provider: Provider, projects: Projects | None) -> Server[Any]:
         on_list_tools=list_tools,
         on_call_tool=Calls(projects) if projects else None,
         get_tool_input_schema=input_schema,
-        **(empty_lists if provider.codex_conventions else {}),
+        **(empty_lists if provider.conventions.is_codex else {}),
     )
     server.middleware.clear()  # tracing, which nobody reads
     return server

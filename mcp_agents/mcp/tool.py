@@ -2,19 +2,18 @@
 
 import functools
 import uuid
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta
 
-from mcp_agents import jsonl
 from mcp_agents.errors import InvalidArguments, ToolError
+from mcp_agents.jobs.runtime import Runtime
+from mcp_agents.jsonl import Json, summarize
 
-Json = jsonl.Json
-Sandbox = Literal["read-only", "workspace-write", "danger-full-access"]
 NON_BLANK, ABSOLUTE = r"\S", r"^/"
 Text = Annotated[str, Meta(pattern=NON_BLANK)]
 AbsolutePath = Annotated[str, Meta(pattern=ABSOLUTE)]
@@ -24,8 +23,10 @@ Count = Annotated[int, Meta(ge=0)]
 Effect = Literal["reads", "consults", "manages", "writes"]
 ANNOTATIONS: dict[Effect, Json] = {
     "reads": {"readOnlyHint": True},
-    "consults": {"destructiveHint": False},  # spends tokens, changes no file
-    "manages": {"destructiveHint": False, "openWorldHint": False},  # undoable, our records only
+    # Such a tool spends tokens, but changes no file.
+    "consults": {"destructiveHint": False},
+    # Such a tool changes only our own records, in a way that can be taken back.
+    "manages": {"destructiveHint": False, "openWorldHint": False},
     "writes": {"destructiveHint": True},
 }
 
@@ -39,7 +40,7 @@ class Reply(msgspec.Struct, frozen=True):
 
     text: str
     data: Json | None = None
-    footer: str = ""  # a second text block: ids, and what to call next
+    footer: str = ""  # This second text block has ids, and what to call next.
     is_error: bool = False
 
     @classmethod
@@ -48,22 +49,13 @@ class Reply(msgspec.Struct, frozen=True):
         return cls(f"mcp-agents: {error.message}", error.payload(), footer, is_error=True)
 
 
-def as_json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
-
-
-def summarize(fields: Json) -> str:
-    """Fields as lines of text, for clients that show no structured content."""
-    return "\n".join(f"{k}: {v if isinstance(v, str) else as_json(v)}" for k, v in fields.items())
-
-
 class Form(msgspec.Struct, frozen=True):
     message: str
     schema: Json
 
 
 class Filled(msgspec.Struct, frozen=True):
-    action: str  # accept, decline or cancel
+    action: str  # It is accept, decline or cancel.
     content: Json
 
 
@@ -73,25 +65,44 @@ class Call:
 
     tool: str
     request_id: str | None = None
-    remote: bool = False  # passed on by another bridge, and so not to be passed on again
-    progress: Callable[[str], Awaitable[None]] | None = None  # None without a progress token
-    elicit: Callable[[Form], Awaitable[Filled]] | None = None  # None if it cannot show forms
+    depth: int = 0  # A daemon's caller runs under this many delegated agents.
+    # Each of these is None if the client cannot take it.
+    progress: Callable[[str], Awaitable[None]] | None = None
+    elicit: Callable[[Form], Awaitable[Filled]] | None = None
+
+
+A = TypeVar("A", bound=Arguments)
+Handler = Callable[[Runtime, A, Call], Awaitable[Reply]]  # It may raise `ToolError`.
 
 
 @dataclass(frozen=True)
-class Tool:
-    """`run(runtime, arguments, call)` returns the reply or raises `ToolError`."""
+class Tool(Generic[A]):
+    """One Struct serves every agent, so a tool can leave out, rename and narrow its fields."""
 
     name: str
     description: str
     effect: Effect
-    arguments: type[Arguments]
-    run: Callable[[Any, Any, Call], Awaitable[Reply]] = field(repr=False)
+    arguments: type[A]
+    run: Handler[A] = field(repr=False)
+    without: Collection[str] = ()
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    narrowed: Mapping[str, Json] = field(default_factory=dict)  # The work itself checks these.
+
+    @functools.cached_property
+    def _fields(self) -> dict[str, msgspec.structs.FieldInfo]:
+        """Those that are offered, by the names that callers use."""
+        fields = msgspec.structs.fields(self.arguments)
+        offered = (each for each in fields if each.name not in self.without)
+        return {self.renamed.get(each.name, each.name): each for each in offered}
 
     @functools.cached_property
     def schema(self) -> Json:
         generated = msgspec.json.schema(self.arguments)
         schema: Json = _plain(generated, generated["$defs"])
+        schema["properties"] = {
+            name: schema["properties"][each.name] | self.narrowed.get(each.name, {})
+            for name, each in self._fields.items()
+        }
         return schema
 
     def describe(self) -> Json:
@@ -102,19 +113,28 @@ class Tool:
             "annotations": ANNOTATIONS[self.effect],
         }
 
-    def parse(self, given: Json) -> Arguments:
+    def parse(self, given: Json) -> A:
+        fields = self._fields
         given = {name: _canonical(name, value) for name, value in given.items()}
-        try:
-            return msgspec.convert(given, self.arguments)
-        except msgspec.ValidationError as error:
-            # With no fault in any one field, it was the Struct's own `__post_init__`.
-            raise InvalidArguments(*self._faults(given) or [("arguments", str(error))]) from None
+        known = {fields[name].name: value for name, value in given.items() if name in fields}
+        problem = ""
+        if len(known) == len(given) or not self._is_closed:
+            try:
+                return msgspec.convert(known, self.arguments)
+            except msgspec.ValidationError as error:
+                problem = str(error)
+        # With no fault in any one field, it was the Struct's own `__post_init__`.
+        raise InvalidArguments(*self._faults(given) or [("arguments", problem)])
+
+    @property
+    def _is_closed(self) -> bool:
+        return self.arguments.__struct_config__.forbid_unknown_fields
 
     def _faults(self, given: Json) -> list[tuple[str, str]]:
-        fields = {each.encode_name: each for each in msgspec.structs.fields(self.arguments)}
-        faults = [(name, "is required") for name in fields if fields[name].required]
-        faults = [fault for fault in faults if fault[0] not in given]
-        if self.schema.get("additionalProperties") is False:
+        fields = self._fields
+        missing = [name for name in fields if fields[name].required and name not in given]
+        faults = [(name, "is required") for name in missing]
+        if self._is_closed:
             faults += [(name, "is not supported") for name in sorted(given.keys() - fields.keys())]
         for name in filter(given.__contains__, fields):
             try:

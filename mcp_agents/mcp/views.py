@@ -1,113 +1,52 @@
 """Records as replies. No I/O happens here."""
 
-import bisect
 from collections.abc import Sequence
-from typing import Any
+from datetime import UTC, datetime
 
-from mcp_agents import jsonl
+import msgspec
+
+from mcp_agents.agents import registry
 from mcp_agents.errors import ToolError
 from mcp_agents.jobs.record import Record
-from mcp_agents.tools import Json, Reply, as_json, summarize
+from mcp_agents.jsonl import FRAME_LIMIT, Json, as_json, summarize
+from mcp_agents.mcp import conventions
+from mcp_agents.mcp.budget import (
+    ENVELOPE_BYTES,
+    FIELD_BYTES,
+    REPLY_BYTES,
+    bounded,
+    cut,
+    fitting,
+    size,
+)
+from mcp_agents.mcp.tool import Reply
 
-PAGE_CHARACTERS = 32_768
-REPLY_BYTES = 36_000  # Codex cuts the middle out of a larger result.
-ENVELOPE_BYTES = 400  # what the protocol adds around a reply, and offsets that grow longer
-FACT_BYTES = 8_000
 STATUS_MESSAGE_BYTES = 80
 
 
-def size(value: object) -> int:
-    return len(jsonl.encode(value)) - 1
+def iso(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
 
 
-def _fitting(items: Sequence[object], budget: int) -> int:
-    """How many leading items or characters fit in `budget` bytes of JSON."""
-    if size(items) <= budget:
-        return len(items)
-    return max(bisect.bisect(range(len(items)), budget, key=lambda n: size(items[:n])) - 1, 0)
+def present(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
 
 
-def cut(text: str, offset: int, budget: int) -> str:
-    """The page at `offset`. It is sent twice, as text and as data, within `budget` bytes."""
-    window = text[offset : offset + PAGE_CHARACTERS]
-    return window[: _fitting(window, budget // 2)]
+def outcome_fields(record: Record) -> Json:
+    """All that a result says beside the answer: the outcome and, for a failure, the error."""
+    fields: Json = msgspec.to_builtins(record.outcome)
+    if not record.error:
+        fields.pop("partial", None)
+    return fields | (record.error or {})
 
 
-def bounded(facts: Json, budget: int = FACT_BYTES) -> Json:
-    """`facts` with the few that can be long cut down to about `budget` bytes in all."""
-    kept = dict(facts)
-    if size(kept) > budget and size(kept.get("output")) > budget // 2:
-        del kept["output"]  # The text of the answer is the same JSON.
-        kept["outputOmitted"] = True
-    for name in ("changedFiles", "partial", "questions", "warnings", "message"):
-        if (excess := size(kept) - budget) > 0 and (value := kept.get(name)):
-            room = max(size(value) - excess, budget // 8)
-            kept[name] = value[: _fitting(value[:budget], room)]
-            if omitted := len(value) - len(kept[name]):
-                kept[f"{name}Omitted"] = omitted
-    return kept
+def failure(record: Record, **extra: object) -> ToolError:
+    return ToolError(**{"jobId": record.id} | bounded(outcome_fields(record)) | extra)
 
 
-def next_call(name: str, record: Record) -> Json | None:
-    if record.state == "completed":
-        return {"tool": f"{name}-result", "arguments": {"jobId": record.id, "offset": 0}}
-    if record.terminal:
-        return None
-    return {"tool": f"{name}-status", "arguments": {"jobId": record.id, "cursor": record.cursor}}
-
-
-def status_data(name: str, record: Record) -> Json:
-    message = record.message[: _fitting(record.message, STATUS_MESSAGE_BYTES)]
-    data = {
-        "jobId": record.id,
-        "state": record.state,
-        "cursor": record.cursor,
-        "message": message,
-        "elapsedSeconds": int(record.elapsed),
-        "lastActivitySeconds": int(record.quiet),
-        "threadId": record.thread_id,
-        "code": record.error and record.error["code"],
-        "resultAvailable": record.state == "completed",
-        "resultTruncated": False,
-    }
-    if name == "codex":
-        data["commentaryStartOffset"] = record.commentary_start
-        data["commentaryEndOffset"] = record.commentary_end
-        data["commentaryTruncated"] = record.commentary_start > 0
-    else:
-        data["next"] = next_call(name, record)
-    return {key: value for key, value in data.items() if value is not None}
-
-
-def status(name: str, record: Record) -> Reply:
-    data = status_data(name, record)
-    step = f"{name}-result" if record.terminal else f"{name}-status, cursor {record.cursor}"
-    words = [record.id, record.state, *([data["code"]] if record.error else [])]
-    thread = f" Thread {record.thread_id}." if record.thread_id else ""
-    return Reply(f"{' '.join(words)}. {data['message']}.{thread} Next: {step}", data)
-
-
-def started(name: str, record: Record, collector: str) -> Reply:
-    data = status_data(name, record) | {"next": next_call(name, record)}
-    if worktree := record.facts.get("worktree"):
-        data["worktree"] = worktree
-    shown = ("jobId", "threadId", "worktree", "next")
-    return Reply(
-        f"Started job {record.id}. Follow it with {name}-{collector}.",
-        data,
-        summarize({key: data[key] for key in shown if key in data}),
-    )
-
-
-def failure(record: Record, **extra: Any) -> ToolError:
-    return ToolError(**bounded(record.facts | (record.error or {})), **extra)
-
-
-def answer(name: str, record: Record) -> Reply:
-    """The reply to a blocking call on a thread."""
-    facts = bounded({key: value for key, value in record.facts.items() if key != "output"})
-    data = record.facts | facts | {"content": record.result}
-    return Reply(record.result, data, summarize(facts | {"continue with": f"{name}-reply"}))
+def listing(key: str, items: Sequence[Json], empty: str, **more: object) -> Reply:
+    lines = "\n".join(map(as_json, items))
+    return Reply(lines or empty, {key: list(items), **more}, summarize(more))
 
 
 def _page(record: Record, offset: int, text: str) -> Json:
@@ -121,101 +60,181 @@ def _page(record: Record, offset: int, text: str) -> Json:
     }
 
 
-def _footer(name: str, data: Json) -> str:
-    hidden = ("text", "output", "offset", "resultTruncated", "resultAvailable", "next", "cursor")
-    shown = {k: v for k, v in data.items() if k not in hidden and not k.startswith("commentary")}
-    if data.get("done") is False:
-        shown["more"] = f"{name}-result, offset {data['nextOffset']}"
-    return summarize(shown)
+class Views:
+    """The replies of one provider."""
 
+    def __init__(self, provider: str) -> None:
+        driver = registry.load(provider)
+        self._name = driver.name
+        self._has_jobs = driver.capabilities.resume
+        self._conventions = conventions.of(provider)
 
-def result(name: str, record: Record, offset: int) -> Reply:
-    head: Json = {"jobId": record.id, "state": record.state}
-    if record.error:
-        raise failure(record, **head, resultAvailable=False)
-    if not record.terminal:
-        data = head | {"resultAvailable": False, "next": next_call(name, record)}
-        return Reply(f"Job {record.id} is {record.state}. Follow it with {name}-status.", data)
-    if offset > len(record.result):
-        message = f"the result ends at offset {len(record.result)}"
-        fields = {"jobId": record.id, "offset": offset, "endOffset": len(record.result)}
-        raise ToolError("result_offset_out_of_range", message, **fields)
-    facts = {k: v for k, v in bounded(record.facts).items() if not offset or k == "threadId"}
+    # A job that has not ended.
 
-    def render(text: str) -> Reply:
-        data = head | facts | {"resultTruncated": False} | _page(record, offset, text)
-        return Reply(text or "(nothing more)", data, _footer(name, data))
+    def _call(self, suffix: str, **arguments: object) -> Json:
+        return {"tool": f"{self._name}-{suffix}", "arguments": arguments}
 
-    return render(cut(record.result, offset, REPLY_BYTES - ENVELOPE_BYTES - size(render(""))))
+    def _next_poll(self, record: Record) -> Json | None:
+        if record.state == "completed":
+            return self._call("result", jobId=record.id, offset=0)
+        if record.terminal:
+            return None
+        return self._call("status", jobId=record.id, cursor=record.cursor)
 
+    def _way_to_collect(self, record: Record) -> Json | None:
+        if self._conventions.has_wait:
+            return self._call("wait", jobIds=[record.id])
+        return self._next_poll(record)
 
-def commentary(record: Record, offset: int) -> Reply:
-    first, end = record.commentary_start, record.commentary_end
-    start = max(offset, first)
-    if offset > end:
-        fields = {"requestedOffset": offset, "startOffset": first, "endOffset": end}
-        message = f"the commentary ends at offset {end}"
-        raise ToolError("commentary_offset_out_of_range", message, jobId=record.id, **fields)
+    def _status_fields(self, record: Record) -> Json:
+        return present(
+            {
+                "jobId": record.id,
+                "state": record.state,
+                "cursor": record.cursor,
+                "message": record.message[: fitting(record.message, STATUS_MESSAGE_BYTES)],
+                "elapsedSeconds": int(record.elapsed),
+                "lastActivitySeconds": int(record.quiet),
+                "threadId": record.thread_id,
+                "code": record.error and record.error["code"],
+                "resultAvailable": record.state == "completed",
+                "resultTruncated": False,
+            }
+        )
 
-    def render(text: str) -> Reply:
-        offsets = {"nextOffset": start + len(text), "endOffset": end, "state": record.state}
-        data = offsets | {
-            "jobId": record.id,
-            "latestStatus": record.message,
-            "requestedOffset": offset,
-            "startOffset": start,
-            "caughtUp": start + len(text) == end,
-            "commentaryComplete": record.terminal,
-            "truncatedBefore": offset < first,
-            "text": text,
+    def status_data(self, record: Record) -> Json:
+        if not self._conventions.is_codex:
+            return self._status_fields(record) | present({"next": self._next_poll(record)})
+        return self._status_fields(record) | {
+            "commentaryStartOffset": record.commentary_start,
+            "commentaryEndOffset": record.commentary_end,
+            "commentaryTruncated": record.commentary_start > 0,
         }
-        return Reply(text or "(no new commentary)", data, summarize(offsets))
 
-    budget = REPLY_BYTES - ENVELOPE_BYTES - size(render(""))
-    return render(cut(record.commentary, start - first, budget))
+    def status(self, record: Record) -> Reply:
+        name, data = self._name, self.status_data(record)
+        step = f"{name}-result" if record.terminal else f"{name}-status, cursor {record.cursor}"
+        words = [record.id, record.state, *([data["code"]] if record.error else [])]
+        thread = f" Thread {record.thread_id}." if record.thread_id else ""
+        return Reply(f"{' '.join(words)}. {data['message']}.{thread} Next: {step}", data)
 
+    def started(self, record: Record) -> Reply:
+        step = self._way_to_collect(record) or self._call("result", jobId=record.id)
+        more = {
+            "worktree": record.outcome.worktree,
+            "warnings": record.outcome.warnings or None,
+            "next": step,
+            "watch": f"the user can follow it with: mcp-agents watch {record.id[:8]}",
+        }
+        data = self.status_data(record) | present(more)
+        footer = summarize({key: data[key] for key in ("jobId", "threadId", *more) if key in data})
+        return Reply(f"Started job {record.id}. Follow it with {step['tool']}.", data, footer)
 
-def _wait_entry(name: str, record: Record, budget: int) -> Json:
-    """A finished job's status with its first page, taking at most `budget` bytes of a reply."""
-    entry = status_data(name, record)
-    entry = {k: v for k, v in entry.items() if k != "next" and not k.startswith("commentary")}
-    entry |= bounded(record.facts | (record.error or {}), min(FACT_BYTES, budget // 4))
+    def commentary(self, record: Record, offset: int) -> Reply:
+        first, end = record.commentary_start, record.commentary_end
+        start = max(offset, first)
+        if offset > end:
+            fields = {"requestedOffset": offset, "startOffset": first, "endOffset": end}
+            message = f"the commentary ends at offset {end}"
+            raise ToolError("commentary_offset_out_of_range", message, jobId=record.id, **fields)
 
-    def with_text(text: str) -> Json:
-        return entry if record.error else entry | _page(record, 0, text)
+        def render(text: str) -> Reply:
+            offsets = {"nextOffset": start + len(text), "endOffset": end, "state": record.state}
+            data = offsets | {
+                "jobId": record.id,
+                "latestStatus": record.message,
+                "requestedOffset": offset,
+                "startOffset": start,
+                "caughtUp": start + len(text) == end,
+                "commentaryComplete": record.terminal,
+                "truncatedBefore": offset < first,
+                "text": text,
+            }
+            return Reply(text or "(no new commentary)", data, summarize(offsets))
 
-    def room() -> int:
-        return budget - size(waited(name, [with_text("")])) - 20  # The offsets grow longer.
+        budget = REPLY_BYTES - ENVELOPE_BYTES - size(render(""))
+        return render(cut(record.commentary, start - first, budget))
 
-    if room() < 0:  # Many jobs at once: the details are left to `-result`.
-        entry = {key: entry[key] for key in ("jobId", "state", "threadId", "code") if key in entry}
-        entry |= {"outputOmitted": True} if "output" in record.facts else {}
-    return with_text(cut(record.result, 0, room()))
+    # A job that has ended.
 
+    def answer(self, record: Record) -> Reply:
+        """The whole answer of a completed blocking call."""
+        fields = outcome_fields(record)
+        output = {"output": fields.pop("output")} if "output" in fields else {}
+        # These come first, because a client that shortens a result keeps its start.
+        head: Json = {"jobId": record.id}
+        if self._has_jobs and 2 * size(record.result[:REPLY_BYTES]) + FIELD_BYTES > REPLY_BYTES:
+            head["ifCut"] = f"{self._name}-result with this jobId pages the whole answer"
+        head |= bounded(fields)
+        way_on = {"continue with": f"{self._name}-reply"} if record.thread_id else {}
+        data = head | output | {"content": record.result}
+        reply = Reply(record.result, data if self._has_jobs else None, summarize(head | way_on))
+        if reply.data and size(reply) > FRAME_LIMIT - ENVELOPE_BYTES:
+            # It is sent in two forms, and a client may drop a server whose frame is too long.
+            return self.result(record, 0)
+        return reply
 
-def wait_entries(name: str, seen: Sequence[tuple[Record | Json, bool]]) -> list[Json]:
-    """Entries that share one reply. Short answers go first, and leave their room to long ones."""
-    entries: dict[int, Json] = {}
-    budget = REPLY_BYTES - ENVELOPE_BYTES
-    lengths = [len(job.result) if isinstance(job, Record) else 0 for job, _ in seen]
-    for index in sorted(range(len(seen)), key=lengths.__getitem__):
-        job, needs_answer = seen[index]
-        if not isinstance(job, Record):
-            entry = job
-        elif job.terminal:
-            entry = _wait_entry(name, job, budget // (len(seen) - len(entries)))
-        else:
-            entry = status_data(name, job) | ({"needsAnswer": True} if needs_answer else {})
-        entries[index] = entry
-        budget -= size(waited(name, [entry]))
-    return [entries[index] for index in range(len(seen))]
+    def _footer(self, data: Json) -> str:
+        hidden = ("text", "output", "offset", "resultTruncated", "resultAvailable", "cursor")
+        shown = {name: value for name, value in data.items() if name not in hidden}
+        if data.get("done") is False:
+            shown["more"] = f"{self._name}-result, offset {data['nextOffset']}"
+        return summarize(shown)
 
+    def result(self, record: Record, offset: int) -> Reply:
+        head: Json = {"jobId": record.id, "state": record.state}
+        if record.error:
+            raise failure(record, state=record.state, resultAvailable=False)
+        if not record.terminal and (step := self._way_to_collect(record)):
+            text = f"Job {record.id} is {record.state}. Follow it with {step['tool']}."
+            return Reply(text, head | {"resultAvailable": False, "next": step})
+        if offset > len(record.result):
+            message = f"the result ends at offset {len(record.result)}"
+            place = {"jobId": record.id, "offset": offset, "endOffset": len(record.result)}
+            raise ToolError("result_offset_out_of_range", message, **place)
+        fields = present({"threadId": record.thread_id})
+        if offset == 0:
+            fields = bounded(outcome_fields(record))
 
-def waited(name: str, entries: Sequence[Json]) -> Reply:
-    parts = [f"{_footer(name, entry)}\n\n{entry.get('text', '')}".rstrip() for entry in entries]
-    return Reply("\n\n---\n".join(parts), {"jobs": list(entries)})
+        def render(text: str) -> Reply:
+            data = head | fields | {"resultTruncated": False} | _page(record, offset, text)
+            return Reply(text or "(nothing more)", data, self._footer(data))
 
+        return render(cut(record.result, offset, REPLY_BYTES - ENVELOPE_BYTES - size(render(""))))
 
-def listing(key: str, items: Sequence[Json], empty: str, **more: object) -> Reply:
-    lines = "\n".join(map(as_json, items))
-    return Reply(lines or empty, {key: list(items), **more}, summarize(more))
+    # Several jobs at once.
+
+    def waited(self, records: Sequence[Record]) -> Reply:
+        """Short answers are fitted first, and leave their room to long ones."""
+        entries: dict[str, Json] = {}
+        budget = REPLY_BYTES - ENVELOPE_BYTES
+        for record in sorted(records, key=lambda each: len(each.result)):
+            if record.terminal:
+                entry = self._ended_entry(record, budget // (len(records) - len(entries)))
+            else:
+                entry = self._status_fields(msgspec.structs.replace(record, message=record.phase))
+                entry |= {"needsAnswer": True} if record.background and record.requests else {}
+            entries[record.id] = entry
+            budget -= size(self._of_entries([entry]))
+        return self._of_entries([entries[record.id] for record in records])
+
+    def _ended_entry(self, record: Record, budget: int) -> Json:
+        """Its status with its first page, taking at most `budget` bytes of a reply."""
+        fields = outcome_fields(record)
+        entry = self._status_fields(record) | bounded(fields, min(FIELD_BYTES, budget // 4))
+
+        def with_text(text: str) -> Json:
+            return entry if record.error else entry | _page(record, 0, text)
+
+        def room() -> int:
+            return budget - size(self._of_entries([with_text("")])) - 20  # The offsets grow longer.
+
+        if room() < 0:  # With many jobs at once, the details are left to `-result`.
+            essentials = ("jobId", "state", "threadId", "code")
+            entry = {key: entry[key] for key in essentials if key in entry}
+            entry |= {"outputOmitted": True} if "output" in fields else {}
+        return with_text(cut(record.result, 0, room()))
+
+    def _of_entries(self, entries: Sequence[Json]) -> Reply:
+        parts = [f"{self._footer(each)}\n\n{each.get('text', '')}".rstrip() for each in entries]
+        return Reply("\n\n---\n".join(parts), {"jobs": list(entries)})

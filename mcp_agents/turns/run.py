@@ -78,11 +78,11 @@ class _Turn:
                 self.warn(NO_POLICY)
             agent = await self._project.agent(turn.home)
             async with open_recorder() as recorder:
-                self._record(recorder)  # The snapshot is taken while the agent loads.
+                self._record(recorder, terms)  # The snapshot is taken while the agent loads.
                 origin, choice = turn.request.origin, self._policy.choice
                 async with agent.open_thread(terms, choice, origin, self) as thread:
                     await recorder.wait_ready()
-                    await self._converse(thread, recorder)
+                    await self._converse(thread, recorder, terms)
 
     @asynccontextmanager
     async def _open_place(self) -> AsyncIterator[Terms]:
@@ -116,18 +116,18 @@ class _Turn:
         sandbox = policy.sandbox if policy.sandbox in SANDBOXES else None
         self._observer.emit(Placed(policy.cwd, sandbox, policy.worktree))
 
-    def _record(self, recorder: Recorder) -> None:
+    def _record(self, recorder: Recorder, terms: Terms) -> None:
         policy = self._policy
         may_write = policy.sandbox != "read-only" or policy.worktree
         if may_write and self._project.driver.capabilities.works_in_cwd:
             job_id, title = self._observer.id, self._turn.title
             recorder.begin(
                 workspace.record_changes(
-                    policy.cwd, policy.worktree, self, job_id=job_id, title=title
+                    policy.cwd, policy.worktree, self, job_id=job_id, title=title, may_read=terms.may_read
                 )
             )
 
-    async def _converse(self, thread: Thread, recorder: Recorder) -> None:
+    async def _converse(self, thread: Thread, recorder: Recorder, terms: Terms) -> None:
         request = self._turn.request
         if request.review_of:
             self._observer.emit(Reviewed(request.review_of))
@@ -142,7 +142,7 @@ class _Turn:
             await recorder.end()
             if successor := await self._observer.hand_over():
                 self._observer = successor
-                self._record(recorder)
+                self._record(recorder, terms)
                 answer = await self._follow(thread, answer.pursue_goal)
                 self._observer.emit(Answered(answer.text))
 

@@ -1,0 +1,79 @@
+"""An agent's approval or question as a form for the caller's user, and as a row for its model."""
+
+from typing import get_args
+
+import msgspec
+
+from mcp_agents.agents.events import Answers, Decision, Interaction, Question
+from mcp_agents.children import printable
+from mcp_agents.jobs.record import Request
+from mcp_agents.jsonl import Json
+from mcp_agents.mcp.tool import Filled, Form
+from mcp_agents.mcp.views import iso
+
+DECISIONS = get_args(Decision)
+ROW_TEXT, FORM_PATCH = 500, 4000
+
+
+def _shortened(text: str, length: int) -> str:
+    """Nobody should approve something in the belief that they have seen all of it."""
+    return text if len(text) <= length else text[: length - 20] + " [... cut short]"
+
+
+def row(request: Request) -> Json:
+    asked = request.interaction
+    details = {
+        "display": _shortened(asked.subject or asked.reason, ROW_TEXT),
+        "reason": _shortened(asked.reason, ROW_TEXT),
+        "patch": _shortened(asked.patch, ROW_TEXT),
+        "outsideSandbox": asked.questions is None and asked.leaves_sandbox,
+        "questions": msgspec.to_builtins(asked.questions),
+    }
+    return {
+        "interactionId": request.id,
+        "kind": asked.kind,
+        "turnId": asked.turn_id,
+        "createdAt": iso(request.created),
+        "expiresAt": iso(request.expires),
+    } | {name: value for name, value in details.items() if value}
+
+
+def form(asked: Interaction, agent: str) -> Form:
+    if asked.questions is None:
+        fields: Json = {"decision": {"type": "string", "enum": list(DECISIONS)}}
+        lines = _approval_lines(asked, agent)
+    else:
+        fields = {question.id: _field(question) for question in asked.questions}
+        lines = [f"{agent} asks:", *(question.question for question in asked.questions)]
+    schema = {"type": "object", "properties": fields, "required": list(fields)}
+    return Form(printable("\n".join(lines)), schema)
+
+
+def _approval_lines(asked: Interaction, agent: str) -> list[str]:
+    lines = [f"{agent} asks for approval: {asked.subject}"]
+    if asked.leaves_sandbox:
+        is_edit = asked.kind == "file_change_approval"
+        effect = "The edit would be made" if is_edit else "It would run"
+        lines.append(f"{effect} outside the sandbox.")
+    if asked.reason:
+        lines.append(f"{agent}'s reason: {asked.reason}")
+    if asked.patch:
+        lines.append(_shortened(asked.patch, FORM_PATCH))
+    return lines
+
+
+def _field(question: Question) -> Json:
+    field: Json = {"type": "string", "title": question.header, "description": question.question}
+    if question.options:
+        field["enum"] = [option.label for option in question.options]
+    return field
+
+
+def reply_in(filled: Filled, asked: Interaction) -> Decision | Answers:
+    given = filled.content if filled.action == "accept" else {}
+    if asked.questions is not None:
+        return {each.id: [str(given[each.id])] for each in asked.questions if each.id in given}
+    if given.get("decision") in DECISIONS:
+        decision: Decision = given["decision"]
+        return decision
+    return "cancel" if filled.action == "cancel" else "decline"
