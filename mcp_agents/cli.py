@@ -4,17 +4,8 @@ import os
 import sys
 
 from mcp_agents import __version__, flags
+from mcp_agents.commands import COMMANDS
 
-# command: the module of `mcp_agents.commands` whose `main(arguments)` runs it
-COMMANDS = {
-    "http-auth-headers": "auth_headers",
-    "setup": "setup",
-    "doctor": "doctor",
-    "ps": "ps",
-    "watch": "watch",
-    "result": "result",
-    "cancel": "cancel",
-}
 
 
 def _dispatch(arguments: list[str]) -> int:
@@ -24,7 +15,7 @@ def _dispatch(arguments: list[str]) -> int:
     pairs = zip(["", *arguments], arguments, strict=False)
     asked = {word for previous, word in pairs if previous not in valued}
     if arguments and arguments[0] in COMMANDS:
-        module = COMMANDS[arguments.pop(0)]
+        module = COMMANDS[arguments.pop(0)][0]
     elif arguments and not arguments[0].startswith("-"):
         raise flags.unknown(arguments[0], COMMANDS)
     elif asked & {"--help", "-h"}:
@@ -51,5 +42,5 @@ def main() -> int:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # as in `mcp-agents result JOB | head`
+    except BrokenPipeError:  # The reader has left, as in `mcp-agents result JOB | head`.
         os._exit(0)

@@ -85,10 +85,11 @@ def earlier_state_dirs(settings: Settings, root: Path) -> list[Path]:
     by_name = {state_dir(settings, folder) for folder in (root, *between, *tops)}
     others = set(state.provider_root(settings).glob("projects/*/v1"))
     others.discard(state_dir(settings, repository))
-    return sorted(each for each in others if each in by_name or _owner(each) == repository)
+    return sorted(each for each in others if each in by_name or repository_served(each) == repository)
 
 
-def _owner(directory: Path) -> Path | None:
+def repository_served(directory: Path) -> Path | None:
+    """The repository that a state folder belongs to."""
     with suppress(OSError):
         return Path(os.fsdecode((directory / LABEL_FILE).read_bytes()))
     if not (folders := _working_folders(directory)):

@@ -1,142 +1,102 @@
-"""What `ps`, `watch`, `result` and `cancel` share: finding jobs, and showing untrusted text."""
+"""Finds jobs for the terminal's commands, among all of this user's bridges and stores."""
 
 import argparse
 import os
-import sys
-import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NoReturn
 
 import msgspec
 import trio
 
-from mcp_agents import flags, state
-from mcp_agents.children import printable
+from mcp_agents import flags, presence, state
+from mcp_agents.agents.registry import AGENTS
+from mcp_agents.commands.display import fail
 from mcp_agents.commands.usage import Parser
 from mcp_agents.errors import ToolError
-from mcp_agents.jobs import control, overview
+from mcp_agents.jobs import control, requests
+from mcp_agents.jobs.directory import Directory
 from mcp_agents.jobs.record import Record
-from mcp_agents.jobs.store import FILE_NAME, Store
+from mcp_agents.jobs.store import Store, stores_under
 
-PATIENCE = 2  # seconds; all bridges are asked at once
-SHORT_ID = 8
+SURVEY_SECONDS = 2  # All bridges are asked at once.
 JOB_HELP = "a job's id, or enough of its start to tell it from the others"
-STYLES = {"running": "green", "waiting": "bold yellow", "canceling": "yellow", "failed": "red"}
-
-
-def parse(parser: Parser, arguments: list[str]) -> argparse.Namespace:
-    """The options, with `stores`: the job store of each provider and project."""
-    flag = "--codex-state-root"
-    parser.add_argument(flag, metavar="DIR", help="as given to the bridge, if it was")
-    options = parser.parse(arguments)
-    given = [flag, options.codex_state_root] if options.codex_state_root else []
-    roots = {state.state_root() / provider for provider in flags.PROVIDERS}
-    roots.add(state.provider_root(flags.parse(given, os.environ)))
-    files = {file.resolve() for root in roots for file in root.glob(f"projects/*/v1/{FILE_NAME}")}
-    options.stores = [Store(file.parent) for file in files]
-    return options
-
-
-def one_line(text: str) -> str:
-    return " ".join(printable(text).split())
-
-
-def note(text: str) -> None:
-    print(printable(text), file=sys.stderr)
-
-
-def fail(message: str) -> NoReturn:
-    sys.exit(f"error: {printable(message)}")
-
-
-def duration(seconds: float) -> str:
-    minutes, seconds = divmod(int(seconds), 60)
-    if minutes >= 60:
-        return f"{minutes // 60}h{minutes % 60:02}m"
-    return f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
-
-
-@dataclass(frozen=True)
-class Sighting:
-    job: overview.Activity
-    address: str  # of its owner
-    project: str | None = None  # known only while it runs
-    stored: tuple[Store, Record] | None = None  # The record may lack its result.
-
-    @property
-    def label(self) -> str:
-        return one_line(self.job.id[:SHORT_ID])
-
-    @property
-    def state(self) -> str:
-        return "waiting" if self.job.waiting_for_input else self.job.state
-
-    @property
-    def place(self) -> str:
-        path = Path(self.project or self.job.cwd or "")
-        at_home = Path.home() in path.parents
-        return one_line(f"~/{path.relative_to(Path.home())}" if at_home else str(path))
 
 
 @dataclass
 class Survey:
-    bridges: dict[str, overview.Overview] = field(default_factory=dict)  # by address
+    bridges: list[requests.Overview] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
     @property
-    def running(self) -> list[Sighting]:
-        """Oldest first."""
-        seen = [Sighting(job, at, b.project) for at, b in self.bridges.items() for job in b.jobs]
-        return sorted(seen, key=lambda each: -each.job.elapsed_seconds)
+    def running(self) -> list[tuple[Record, str]]:
+        """Each job with its bridge's project, oldest first."""
+        seen = [(job, bridge.project) for bridge in self.bridges for job in bridge.jobs]
+        return sorted(seen, key=lambda each: each[0].created)
 
 
 async def survey(only: str | None = None) -> Survey:
-    async def ask(address: str) -> None:
-        with suppress(ToolError, msgspec.ValidationError), trio.move_on_after(PATIENCE):
-            try:
-                reply = await control.ask(address, control.Request(overview.REQUEST))
-                found.bridges[address] = msgspec.convert(reply.data, overview.Overview)
-            except control.Unreachable:
-                pass
+    """`only` is the name of the one runtime to ask."""
+
+    async def ask(name: str) -> None:
+        with suppress(ToolError, msgspec.ValidationError), trio.move_on_after(SURVEY_SECONDS):
+            with suppress(control.Unreachable):
+                if overview := (await control.ask(name, requests.Survey())).overview:
+                    found.bridges.append(overview)
             return
-        found.problems.append(f"the bridge with pid {control.pid_of(address)} does not answer")
+        found.problems.append(f"the bridge with pid {presence.pid_of(name)} does not answer")
 
     found = Survey()
     async with trio.open_nursery() as nursery:
-        for address in [only] if only else control.live_addresses(control.run_dir()):
-            nursery.start_soon(ask, address)
+        for name in [only] if only else presence.live_names():
+            nursery.start_soon(ask, name)
     return found
 
 
-async def stored(stores: list[Store], prefix: str = "") -> list[Sighting]:
-    """Oldest first."""
-    found = []
-    for store in stores:
+class Jobs(Directory):
+    """Every job of this user's. `codex_root` is where Codex's are, if not in the usual place."""
+
+    def __init__(self, codex_root: str | None = None) -> None:
+        super().__init__(self._all_stores)
+        given = ["--codex-state-root", codex_root] if codex_root else []
+        roots = {state.state_root() / provider: provider for provider in AGENTS}
+        roots[state.provider_root(flags.parse(given, os.environ))] = "codex"
+        stores = (store for root, name in roots.items() for store in stores_under(root, name))
+        self._known = {store.path.resolve(): store for store in stores}
+
+    async def _all_stores(self) -> list[Store]:
+        return list(self._known.values())
+
+    async def locate(self, given: str) -> tuple[Record, Store]:
+        """The head of the one job whose id starts so, and its store."""
         try:
-            for head in await store.heads():
-                if not head.id.startswith(prefix):
-                    continue
-                job = overview.of_record(head)
-                job.elapsed_seconds = round(time.time() - head.created, 1)
-                job.last_activity_seconds = round(max(job.elapsed_seconds - head.elapsed, 0), 1)
-                found.append(Sighting(job, head.owner, stored=(store, head)))
+            head, store = await self.find(given)
         except ToolError as error:
-            note(f"warning: {error.message}")
-    return sorted(found, key=lambda each: -each.job.elapsed_seconds)
+            if error.code != "job_not_found":
+                raise
+            live = await survey()  # A running bridge may have a state root that we were not told.
+            for bridge in live.bridges:
+                store = Store(Path(bridge.state_dir), bridge.provider)
+                self._known[store.path.resolve()] = store
+            with suppress(ToolError):
+                if (found := await self.find(given))[1]:
+                    return found[0], found[1]
+            problem = f"no job's id starts with {given}" if given.strip() else "the id is empty"
+            fail("; ".join([problem, *live.problems, "see mcp-agents ps --all"]))
+        assert store
+        return head, store
 
 
-async def find(stores: list[Store], given: str) -> Sighting:
-    """The one job or blocking turn whose id starts so, running or finished."""
-    if not (prefix := given.strip().lower()):
-        fail("the job's id is empty; see mcp-agents ps --all")
-    live = await survey()
-    matches = {each.job.id: each for each in live.running if each.job.id.startswith(prefix)}
-    matches |= {each.job.id: each for each in await stored(stores, prefix)}
-    if len(matches) > 1:
-        fail(f"{given} could be any of {', '.join(sorted(matches)[:10])}; give more of the id")
-    if not matches:
-        advice = "jobs are kept for 24 hours, see mcp-agents ps --all"
-        fail("; ".join([f"no job's id starts with {given}", *live.problems, advice]))
-    return matches.popitem()[1]
+def run(
+    parser: Parser,
+    arguments: list[str],
+    command: Callable[[argparse.Namespace, Jobs], Awaitable[int | None]],
+) -> int:
+    """Parse the arguments and run the command. A `ToolError` becomes the exit status 1."""
+    parser.add_argument("--codex-state-root", metavar="DIR", help="if the bridge was given one")
+    options = parser.parse(arguments)
+    try:
+        return trio.run(command, options, Jobs(options.codex_state_root)) or 0
+    except ToolError as error:
+        fail(error.message)

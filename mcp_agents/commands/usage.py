@@ -4,22 +4,15 @@ import argparse
 import re
 import shutil
 import textwrap
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from mcp_agents import flags
+from mcp_agents.commands import COMMANDS
 
-COMMANDS = {
-    "setup": "Register the bridge in Claude Code and Codex",
-    "doctor": "Check the installation; spends no tokens",
-    "ps": "List the turns and jobs of every bridge",
-    "watch": "Follow what delegated agents are doing",
-    "result": "Print a job's result",
-    "cancel": "Stop a job",
-    "http-auth-headers": "Print the HTTP daemon's request headers",
-}
 EXAMPLES = """\
   mcp-agents setup && mcp-agents doctor
-  mcp-agents --provider codex --max-sandbox workspace-write
+  mcp-agents run codex --sandbox workspace-write "Fix the failing test"
+  mcp-agents --provider codex --max-sandbox read-only
   mcp-agents --provider claude --transport http --http-port 8766
 
 The state directory is ${XDG_STATE_HOME:-~/.local/state}/mcp-agents."""
@@ -28,7 +21,7 @@ INDENT = 34
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, about: str = "") -> None:
-        about = about or COMMANDS[command]
+        about = about or COMMANDS[command][1]
         super().__init__(f"mcp-agents {command}", description=about, allow_abbrev=False)
 
     def error(self, message: str) -> NoReturn:
@@ -39,6 +32,21 @@ class Parser(argparse.ArgumentParser):
         if strays:
             raise flags.unknown(strays[0], re.findall(r"--[\w-]+", self.format_usage()))
         return options
+
+    def parse_with_flags(self, arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
+        """Also takes the bridge's own flags, and returns those that were given as words."""
+        own = re.findall(r"--[\w-]+", self.format_usage())
+        for name, flag in flags.FLAGS.items():
+            if name not in (*own, "--provider", "--transport"):
+                how: dict[str, Any] = {"action": "append"}
+                if not flag.value:
+                    how = {"action": "append_const", "const": "true"}
+                self.add_argument(name, dest=name, default=[], help=argparse.SUPPRESS, **how)
+        options, strays = self.parse_known_intermixed_args(arguments)
+        if strays:
+            raise flags.unknown(strays[0], [*own, *flags.FLAGS])
+        given = ((name, getattr(options, name, ())) for name in flags.FLAGS)
+        return options, [f"{name}={value}" for name, values in given for value in values]
 
 
 def show(*parts: str | tuple[str, str]) -> None:
@@ -68,7 +76,7 @@ def main(arguments: list[str]) -> int:
     show(("Usage\n", "bold"), "  mcp-agents [FLAGS]\n  mcp-agents COMMAND [--help]")
     show("  mcp-agents --help | --version")
     show(("\nCommands", "bold"))
-    for command, meaning in COMMANDS.items():
+    for command, (_, meaning) in COMMANDS.items():
         _row(command, meaning)
     for group in flags.GROUPS:
         show((f"\n{group.title}", "bold"))

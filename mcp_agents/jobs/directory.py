@@ -78,7 +78,7 @@ class Directory:
 
     async def running(self) -> list[Record]:
         """The heads of the jobs that have not ended, in any runtime."""
-        found = {}
+        found: dict[str, Record] = {}
         for store in await self._stores():
             with suppress(ToolError):  # A broken store must not cut us off from our own jobs.
                 found |= {head.id: head for head in await store.unfinished()}
@@ -87,7 +87,8 @@ class Directory:
 
     async def newest(self, limit: int) -> tuple[list[Record], int, list[ToolError]]:
         """Their heads, the number of older jobs, and what is wrong with any unreadable store."""
-        found, older, troubles = {}, 0, []
+        found: dict[str, Record] = {}
+        older, troubles = 0, []
         for store in await self._stores():
             try:
                 heads, left = await store.newest(limit, self._sees)

@@ -1,6 +1,7 @@
 """What can be asked of the runtime that owns a job, by its own calls or by another process."""
 
 import os
+from pathlib import Path
 from typing import Literal
 
 import trio
@@ -59,6 +60,7 @@ class Overview(Struct):
     pid: int
     provider: str
     project: str
+    state_dir: str
     jobs: list[Record]  # These still work. Each has only the end of its commentary.
     tree: Node
 
@@ -123,7 +125,7 @@ def interaction_not_found(name: str, request_id: str) -> ToolError:
     return ToolError("interaction_not_found", message, interactionId=request_id[:100])
 
 
-def survey(engine: Engine, project: str) -> Response:
+def survey(engine: Engine, project: Path) -> Response:
     def brief(record: Record) -> Record:
         live = {"phase": record.phase, "requests": record.requests}
         tail, command = record.commentary[-COMMENTARY_TAIL:], record.command[:COMMENTARY_TAIL]
@@ -131,5 +133,6 @@ def survey(engine: Engine, project: str) -> Response:
         return replace(record.head(), **live, commentary=tail, command=command, state=state)
 
     jobs = [brief(job.snapshot()) for job in engine.working()]
-    overview = Overview(os.getpid(), engine.settings.provider, project, jobs, snapshot())
+    places = str(project), str(engine.store.path.parent)
+    overview = Overview(os.getpid(), engine.settings.provider, *places, jobs, snapshot())
     return Response(overview=overview)

@@ -56,7 +56,7 @@ class Runtime:
         self.driver = driver = registry.load(settings.provider)
         self.name = driver.name
         self.project = Project(driver, settings, root, presence, supervisor)
-        store = Store(self.project.threads.directory, driver.prefix)
+        store = Store(self.project.threads.directory, settings.provider)
         self.engine = Engine(
             supervisor,
             driver,
@@ -75,7 +75,9 @@ class Runtime:
         if self.settings.approval_policy != "never" and not (order.background or order.can_ask):
             raise needs_background(self.driver)
         if turn.thread_id and not turn.request.prompt.review:
-            prompt = replace(turn.request.prompt, resumes_goal=await self._pause_goal(turn.thread_id))
+            prompt = replace(
+                turn.request.prompt, resumes_goal=await self._pause_goal(turn.thread_id)
+            )
             turn = dataclasses.replace(turn, request=replace(turn.request, prompt=prompt))
         plan = Plan(
             work=partial(run_turn, self.project, turn),
@@ -117,12 +119,12 @@ class Runtime:
 
     async def respond(self, request: control.AnyRequest) -> requests.Response:
         if isinstance(request, requests.Survey):
-            return requests.survey(self.engine, str(self.project.root.path))
+            return requests.survey(self.engine, self.project.root.path)
         return await requests.respond(self.engine, request)
 
     async def _stores(self) -> list[Store]:
         earlier = (await self.project.all_threads())[1:]
-        return [self.engine.store, *(Store(each.directory, self.driver.prefix) for each in earlier)]
+        return [self.engine.store, *(Store(each.directory, self.settings.provider) for each in earlier)]
 
     def _sees(self, record: Record) -> bool:
         return self.project.contains(record.cwd or self.project.root.path)
@@ -151,5 +153,5 @@ async def open_runtime(
             runtime.listener = await supervisor.start_service("control socket", listener)
         except OSError as error:
             raise state_unavailable(prefix, error) from None
-        supervisor.spawn("expiry", expire_hourly, state.provider_root(settings), prefix)
+        supervisor.spawn("expiry", expire_hourly, state.provider_root(settings), settings.provider)
         yield runtime

@@ -17,6 +17,7 @@ import msgspec
 import trio
 
 from mcp_agents import jsonl, layout, presence, state
+from mcp_agents.agents import registry
 from mcp_agents.errors import ToolError
 from mcp_agents.jobs.record import Record
 from mcp_agents.turns.outcome import Outcome
@@ -53,9 +54,9 @@ class TooManyDetached(Exception):
 class Store:
     """Never shows the job of a dead owner as running. Raises `ToolError` if it cannot be used."""
 
-    def __init__(self, directory: Path, prefix: str) -> None:
+    def __init__(self, directory: Path, provider: str) -> None:
         self.path = directory / layout.JOBS_FILE
-        self.prefix = prefix  # The error codes of its jobs start with this.
+        self.provider = provider
         self._one_at_a_time = trio.CapacityLimiter(1)  # This keeps a job's saves in order.
 
     async def save(self, record: Record, *, max_detached: int | None = None) -> None:
@@ -90,7 +91,9 @@ class Store:
     async def unfinished(self) -> list[Record]:
         return await self._read(lambda db: _heads(db, UNFINISHED), [])
 
-    async def newest(self, limit: int, wanted: Callable[[Record], bool]) -> tuple[list[Record], int]:
+    async def newest(
+        self, limit: int, wanted: Callable[[Record], bool]
+    ) -> tuple[list[Record], int]:
         """The heads of wanted jobs, and how many older jobs there are, wanted or not."""
 
         def read(db: sqlite3.Connection) -> tuple[list[Record], int]:
@@ -116,7 +119,7 @@ class Store:
     def _close_orphans(self, db: sqlite3.Connection) -> None:
         for record in _heads(db, UNFINISHED):
             if not presence.is_alive(record.owner):
-                last = jsonl.encode(record.orphaned(self.prefix))
+                last = jsonl.encode(record.orphaned(registry.load(self.provider).prefix))
                 db.execute(PRESUME, (time.time(), last, record.id))
 
     async def _transact(self, operation: Callable[[sqlite3.Connection], T]) -> T:
@@ -196,15 +199,15 @@ def _from_version_1(head: bytes, commentary: str, result: str) -> Record:
     return record
 
 
-def stores_under(provider_root: Path, prefix: str) -> list[Store]:
+def stores_under(provider_root: Path, provider: str) -> list[Store]:
     files = provider_root.glob(f"projects/*/v1/{layout.JOBS_FILE}")
-    return [Store(file.parent, prefix) for file in files]
+    return [Store(file.parent, provider) for file in files]
 
 
-async def expire_hourly(provider_root: Path, prefix: str) -> None:
+async def expire_hourly(provider_root: Path, provider: str) -> None:
     """Opening a store deletes what has expired in it, but some projects are never used again."""
     for pause in itertools.chain([60], itertools.repeat(3600)):
         await trio.sleep(pause)
-        for store in stores_under(provider_root, prefix):
+        for store in stores_under(provider_root, provider):
             with suppress(ToolError):
                 await store.unfinished()

@@ -74,7 +74,7 @@ async def _send_progress(job: Job, call: Call, interval: float) -> None:
     sent = job.record.phase
     while call.progress:
         with trio.move_on_after(HEARTBEAT):
-            await job.wait_until(lambda record: record.phase != sent)  # noqa: B023
+            await job.wait_until(lambda record: record.phase != sent)
         if job.record.terminal:
             return
         await call.progress(sent := job.record.phase)

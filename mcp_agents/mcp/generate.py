@@ -10,12 +10,12 @@ from mcp.server.lowlevel import Server
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, MODERN_PROTOCOL_VERSIONS
 
 from mcp_agents import jsonl, jsonrpc
-from mcp_agents.mcp import providers
 from mcp_agents.flags import PROVIDERS
+from mcp_agents.jsonl import Json
+from mcp_agents.mcp import providers
 from mcp_agents.mcp.front import CATALOGS, META
 from mcp_agents.mcp.server import build_server
 from mcp_agents.mcp.stdio import converse
-from mcp_agents.jsonl import Json
 
 LISTS = ("tools/list", "prompts/list", "resources/list", "resources/templates/list")
 CLIENT = {"name": "catalog", "version": "1"}

@@ -15,13 +15,13 @@ from starlette.types import Message, Receive, Scope, Send
 
 from mcp_agents import log
 from mcp_agents.flags import UsageError
-from mcp_agents.turns.project import Root
 from mcp_agents.jsonl import FRAME_LIMIT
 from mcp_agents.mcp import announce, connections, providers, token
+from mcp_agents.mcp.projects import open_projects
 from mcp_agents.mcp.server import GONE_KEY, PROJECT_KEY, build_server
 from mcp_agents.mcp.token import ROOT_HEADER
-from mcp_agents.mcp.projects import open_projects
 from mcp_agents.settings import Settings
+from mcp_agents.turns.project import Root
 from supervisors import open_companions
 
 LOCAL = r"(?i:127\.0\.0\.1|localhost|\[::1\])(:\d+)?"

@@ -12,8 +12,8 @@ from mcp_agents import children, log, logfile
 from mcp_agents.errors import ToolError, shutting_down
 from mcp_agents.jobs.runtime import Runtime, open_runtime
 from mcp_agents.mcp.providers import Provider
-from mcp_agents.turns.project import Root
 from mcp_agents.settings import Settings
+from mcp_agents.turns.project import Root
 from supervisors import Generation, OnDemand, Supervisor, TooManyFailures, open_supervisor
 
 

@@ -70,7 +70,11 @@ def _instructions(driver: Driver, start: str = "") -> str:
 
 
 def _any_agent(driver: Driver, usage: Conventions) -> tuple[str, Tools]:
-    return _instructions(driver), [PING, *turn_tools.thread_tools(driver, usage), *_generated(driver)]
+    return _instructions(driver), [
+        PING,
+        *turn_tools.thread_tools(driver, usage),
+        *_generated(driver),
+    ]
 
 
 def _codex(driver: Driver, usage: Conventions) -> tuple[str, Tools]:

@@ -23,10 +23,10 @@ from pydantic import ValidationError
 from mcp_agents import __version__, jsonl, jsonrpc, logfile
 from mcp_agents.errors import ProtocolError, ToolError
 from mcp_agents.jsonl import Json
-from mcp_agents.mcp.providers import Provider
-from mcp_agents.turns.project import Root
 from mcp_agents.mcp.projects import Projects
+from mcp_agents.mcp.providers import Provider
 from mcp_agents.mcp.tool import Arguments, Call, Filled, Form, Reply, Tool
+from mcp_agents.turns.project import Root
 
 Context = ServerRequestContext[Any, Any]
 MAX_LEGACY_ROUNDS = 8
@@ -159,7 +159,12 @@ class Calls:
         return outcome
 
     async def _run(
-        self, exchange: Exchange, project: Root, tool: Tool[Arguments], arguments: Arguments, call: Call
+        self,
+        exchange: Exchange,
+        project: Root,
+        tool: Tool[Arguments],
+        arguments: Arguments,
+        call: Call,
     ) -> None:
         try:
             with exchange.scope, exchange.send:

@@ -12,8 +12,8 @@ from mcp.server.stdio import stdio_server
 from mcp_agents import jsonl, jsonrpc, log
 from mcp_agents.mcp import announce
 from mcp_agents.mcp.front import META
-from mcp_agents.mcp.server import STRING_ID_MARK, build_server
 from mcp_agents.mcp.projects import Projects
+from mcp_agents.mcp.server import STRING_ID_MARK, build_server
 from mcp_agents.settings import Settings
 from mcp_agents.wire import Ended, Wire
 

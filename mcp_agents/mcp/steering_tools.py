@@ -73,7 +73,9 @@ async def steer(runtime: Runtime, asked: Steer, call: Call) -> Reply:
 def _peek_row(job: Job, name: str) -> Json:
     record = job.snapshot()
     row: Json = {"tool": record.tool, "state": "canceling" if record.terminal else record.state}
-    row |= {"jobId": job.id} if job.is_background else {"requestId": job.request_id, "jobId": job.id}
+    row |= (
+        {"jobId": job.id} if job.is_background else {"requestId": job.request_id, "jobId": job.id}
+    )
     row |= {"threadId": record.thread_id} if record.thread_id else {"threadIdUnknown": True}
     is_inferred = record.tool.removesuffix("-start").removesuffix("-thread") != name
     row |= {"cwd": record.cwd, "cwdInferred": is_inferred} if record.cwd else {"cwdUnknown": True}

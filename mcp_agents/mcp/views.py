@@ -41,7 +41,14 @@ def outcome_fields(record: Record) -> Json:
 
 
 def failure(record: Record, **extra: object) -> ToolError:
-    return ToolError(**{"jobId": record.id} | bounded(outcome_fields(record)) | extra)
+    fields: Json = {"jobId": record.id} | bounded(outcome_fields(record)) | extra
+    return ToolError(**fields)
+
+
+def whole(record: Record) -> Json:
+    """The fields of a blocking call's result, with nothing cut short."""
+    fields = {"jobId": record.id, "state": record.state} | outcome_fields(record)
+    return fields if record.error else fields | {"content": record.result}
 
 
 def listing(key: str, items: Sequence[Json], empty: str, **more: object) -> Reply:

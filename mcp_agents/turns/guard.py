@@ -21,19 +21,20 @@ from mcp_agents.settings import Settings
 from mcp_agents.turns.threads import Policy
 
 # People deny these to save tokens, and no build or test works without them.
-BUILD_FOLDERS = frozenset(
-    "node_modules vendor bower_components Pods .venv venv __pycache__ .pytest_cache .mypy_cache "
-    ".ruff_cache .tox dist build out target obj coverage htmlcov .next .nuxt .svelte-kit .turbo "
-    ".gradle .dart_tool DerivedData".split()
-)
+BUILD_FOLDERS = {
+    *("node_modules", "vendor", "bower_components", "Pods", ".venv", "venv", ".tox"),
+    *("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", "coverage", "htmlcov"),
+    *("dist", "build", "out", "target", "obj", "DerivedData"),
+    *(".next", ".nuxt", ".svelte-kit", ".turbo", ".gradle", ".dart_tool"),
+}
 RUN_BY_A_SHELL = (".envrc",)
 # Few projects have these, and to guard an absent name costs a placeholder in the user's folder.
 RUN_IF_PRESENT = (".vscode", ".idea", ".direnv", "mise.toml", ".mise.toml", ".worktreeinclude")
 RUN_FROM_HOME = (
-    ".bashrc .bash_profile .bash_login .profile .zshenv .zprofile .zshrc .zlogin .gitconfig "
-    ".config/git .config/fish .config/direnv .config/systemd .config/autostart "
-    "Library/LaunchAgents"
-).split()
+    *(".bashrc", ".bash_profile", ".bash_login", ".profile", ".config/fish", ".config/direnv"),
+    *(".zshenv", ".zprofile", ".zshrc", ".zlogin", ".gitconfig", ".config/git"),
+    *(".config/systemd", ".config/autostart", "Library/LaunchAgents"),
+)
 _WILDCARD = re.compile(r"[*?[\\]")
 
 

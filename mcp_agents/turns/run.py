@@ -14,13 +14,13 @@ from mcp_agents.agents.api import Answer, Choice, Thread
 from mcp_agents.agents.events import Answers, Decision, Interaction
 from mcp_agents.agents.terms import Terms
 from mcp_agents.errors import ToolError
+from mcp_agents.settings import SANDBOXES
 from mcp_agents.turns import schema
 from mcp_agents.turns.idle import IdleLimit
 from mcp_agents.turns.outcome import Answered, Bound, Changed, Placed, Reviewed, TurnEvent
 from mcp_agents.turns.project import FULL_ACCESS, Project
-from mcp_agents.turns.request import CheckedTurn, terms_for
 from mcp_agents.turns.recorder import Recorder, open_recorder
-from mcp_agents.settings import SANDBOXES
+from mcp_agents.turns.request import CheckedTurn, terms_for
 
 Steer = Callable[[str], Awaitable[str | None]]
 NO_POLICY = "this thread has no stored policy, so it is read-only; forkFrom can change that"
@@ -123,7 +123,12 @@ class _Turn:
             job_id, title = self._observer.id, self._turn.title
             recorder.begin(
                 workspace.record_changes(
-                    policy.cwd, policy.worktree, self, job_id=job_id, title=title, may_read=terms.may_read
+                    policy.cwd,
+                    policy.worktree,
+                    self,
+                    job_id=job_id,
+                    title=title,
+                    may_read=terms.may_read,
                 )
             )
 
