@@ -109,6 +109,8 @@ def report(job: Record) -> int:
     lines += [f"warning: {warning}" for warning in outcome.warnings]
     if job.error:
         lines += [f"partial: {outcome.partial}"] if outcome.partial else []
-        lines.append(f"error: {label(job)} {job.state} ({job.error['code']}): {job.error['message']}")
+        lines.append(
+            f"error: {label(job)} {job.state} ({job.error['code']}): {job.error['message']}"
+        )
     note("\n".join(lines))
     return 1 if job.error else 0

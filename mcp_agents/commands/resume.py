@@ -30,7 +30,12 @@ async def _open(project: Project, thread_id: str, stderr: int) -> int:
         # The interface needs the terminal, so it runs under no keeper. Ctrl-C is its own to handle.
         with trio.open_signal_receiver(signal.SIGINT, signal.SIGQUIT):
             done = await trio.run_process(
-                command.argv, env=command.env, cwd=policy.cwd, stdin=None, stderr=stderr, check=False
+                command.argv,
+                env=command.env,
+                cwd=policy.cwd,
+                stdin=None,
+                stderr=stderr,
+                check=False,
             )
     return done.returncode if done.returncode >= 0 else 128 - done.returncode
 

@@ -7,14 +7,13 @@ import shutil
 from argparse import Namespace
 
 from mcp_agents import flags
-from mcp_agents.mcp import providers
 from mcp_agents.commands import clients
 from mcp_agents.commands.clients import CLAUDE, CLIENTS, HEADER_KEYS, Client
 from mcp_agents.commands.config_file import ConfigFile
 from mcp_agents.commands.usage import Parser, show
 from mcp_agents.flags import UsageError
 from mcp_agents.jsonl import Json
-from mcp_agents.mcp import token
+from mcp_agents.mcp import providers, token
 
 MARGIN = 270  # for the engine to load and the reply to travel; it makes the default 7500 s
 STDIO_KEYS = ("command", "args", "env", "env_vars", "cwd")

@@ -26,7 +26,7 @@ from mcp_agents.turns.request import TurnRequest, check
 from mcp_agents.turns.run import run_turn
 from supervisors import Supervisor, open_supervisor
 
-DRAIN = 0.3  # Claude Code kills its servers half a second after it first signals them.
+DRAIN = 0.3  # A client may kill its servers half a second after it first signals them.
 
 # How far a job must have come for its start to return.
 Stage = Literal["stored", "bound", "accepted"]
@@ -124,7 +124,10 @@ class Runtime:
 
     async def _stores(self) -> list[Store]:
         earlier = (await self.project.all_threads())[1:]
-        return [self.engine.store, *(Store(each.directory, self.settings.provider) for each in earlier)]
+        return [
+            self.engine.store,
+            *(Store(each.directory, self.settings.provider) for each in earlier),
+        ]
 
     def _sees(self, record: Record) -> bool:
         return self.project.contains(record.cwd or self.project.root.path)

@@ -1,381 +1,268 @@
-"""The engine and the job tools, with scripted work, on a mock clock and at real deadlines."""
+"""The engine and the job tools, on a mock clock and at real deadlines."""
 
-import hashlib
-import json
-import os
-import resource
-import signal
-import sqlite3
-import time
-from contextlib import asynccontextmanager, closing, contextmanager
-
-import msgspec
 import pytest
 import trio
 import trio.testing
 
+from mcp_agents import presence
+from mcp_agents.agents import events
 from mcp_agents.errors import ToolError
-from mcp_agents.jobs import calls, store
-from mcp_agents.jobs.interactions import Interaction
-from mcp_agents.jobs.job import Dialect, Plan
-from mcp_agents.jobs.record import Record
-from mcp_agents.jobs.runtime import Project, Provider, Runtime, open_runtime
-from mcp_agents.jobs.tools import job_tools
-from mcp_agents.providers.threads import Threads
-from mcp_agents.settings import Settings
-from mcp_agents.tools import Call, Filled
-
-TOOLS = job_tools("codex")
-
-
-class Scripted(Runtime):
-    def dialect(self):
-        return Dialect("codex", "Codex", timeout=7200, status_interval=30, cancel_grace=30)
-
-    async def start(self, work):
-        return await self.jobs.start("codex-start", Plan(work), background=True)
-
-    async def tool(self, name, job=None, **arguments):
-        arguments |= {"jobId": job.id} if job else {}
-        return (
-            await TOOLS[name].run(self, TOOLS[name].parse(arguments), Call(TOOLS[name].name))
-        ).data
-
-
-@pytest.fixture
-def bridge(tmp_path, monkeypatch):
-    async def in_this_thread(function, *args, **options):  # or the clock would jump past it
-        await trio.lowlevel.checkpoint()
-        return function(*args)
-
-    monkeypatch.setattr(trio.to_thread, "run_sync", in_this_thread)
-    monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.delenv("XDG_STATE_HOME", raising=False)
-
-    @asynccontextmanager
-    async def open_bridge():
-        provider = Provider(Scripted, "", list(TOOLS.values()))
-        async with open_runtime(provider, Settings(), Project(tmp_path)) as runtime:
-            yield runtime
-
-    return open_bridge
-
-
-def answering(text, after=0):
-    async def work(job):
-        await job.accept()
-        await trio.sleep(after)
-        return text
-
-    return work
+from mcp_agents.jobs.engine import Plan
+from mcp_agents.mcp import calls
+from mcp_agents.mcp.tool import Call, Filled
+from mcp_agents.turns.outcome import Answered
 
 
 async def chatter(job):
-    await job.accept()
+    job.emit(events.Accepted())
     for step in range(10**6):
-        job.report(f"step {step}")
+        job.emit(events.Phase(f"step {step}"))
         await trio.sleep(7)
 
 
-async def test_the_hard_deadline_never_moves(bridge, autojump_clock):
-    async with bridge() as runtime:
-        job = await runtime.start(chatter)
-        await job.wait_ended()
-    assert (job.record.error["code"], trio.current_time()) == ("codex_hard_timeout", 7200)
+async def test_the_hard_deadline_never_moves(open_bridge, autojump_clock):
+    async with open_bridge() as bridge:
+        record = await (await bridge.start_work(chatter)).wait_ended()
+    assert (record.error["code"], trio.current_time()) == ("toy_hard_timeout", 7200)
 
 
-async def test_progress_is_paced_and_flushed_but_the_end_is_not_held_back(bridge, autojump_clock):
-    async def work(job):
-        await job.accept()
-        for step in ("first", "second"):
-            await trio.sleep(1)
-            job.report(step)
-        await trio.sleep(38)
-        return "done"
+async def test_a_timeout_names_the_last_cause_that_was_seen(open_bridge, autojump_clock):
+    async with open_bridge(timeout=100) as bridge:
+        entry = await bridge.finish(await bridge.start("retry 429 rate limited\nstall 500"))
+        assert (entry["code"], entry["resetsAt"]) == ("toy_hard_timeout", "2030-01-01T00:00:00Z")
+        assert "429 rate limited" in entry["message"]
+        entry = await bridge.finish(await bridge.start("retry 429\nsay It passed.\nstall 500"))
+        assert "429" not in entry["message"]
 
-    seen, cursor = [], 1
-    async with bridge() as runtime:
-        job = await runtime.start(work)
-        await trio.sleep(0.5)
+
+async def test_progress_is_paced_and_flushed_but_the_end_is_not_held_back(
+    open_bridge, autojump_clock
+):
+    seen, cursor = [], 0
+    async with open_bridge() as bridge:
+        job = await bridge.start("stall 1\nsay first\nstall 1\nsay second\nstall 38")
         while not job.record.terminal:
-            status = await runtime.tool("status", job, cursor=cursor)
+            status = await bridge.tool("status", job, cursor=cursor)
             seen.append((trio.current_time(), status["message"]))
             cursor = status["cursor"]
-    assert seen == [(30, "Codex: second"), (40, "Codex: completed")]
+    assert seen == [(30, "Toy: second"), (40, "Toy: completed")]
 
 
-async def test_a_job_that_ignores_its_cancel_ends_after_the_grace(bridge, autojump_clock):
+async def test_a_wait_shows_each_jobs_phase_as_it_is_now(open_bridge, autojump_clock):
+    notes = []
+
+    async def note(message):
+        notes.append((trio.current_time(), message.partition("; ")[2][9:]))
+
+    async with open_bridge() as bridge:
+        job = await bridge.start("stall 5\nsleep 5\nstall 5")
+        await bridge.reply("wait", Call("toy-wait", progress=note), jobIds=[job.id])
+    assert notes[:3] == [(0, "Toy: working"), (5, "Toy: running a command"), (10, "Toy: working")]
+
+
+async def test_a_job_that_ignores_its_cancel_ends_after_the_grace(open_bridge, autojump_clock):
     async def stubborn(job):
         with trio.CancelScope(shield=True):
             await trio.sleep(100)
         await trio.sleep_forever()
 
-    async with bridge() as runtime:
-        job = await runtime.start(stubborn)
+    async with open_bridge() as bridge:
+        job = await bridge.start_work(stubborn)
         await trio.sleep(1)
-        assert (await runtime.tool("cancel", job))["state"] == "canceling"
+        assert (await bridge.tool("cancel", job))["state"] == "canceling"
         await job.wait_ended()
         assert (job.record.state, trio.current_time()) == ("canceled", 31)
-        assert runtime.jobs.working() == [job]
+        assert bridge.engine.working() == [job]
         await trio.sleep(70)
-        assert runtime.jobs.working() == []
+        assert bridge.engine.working() == []
 
 
-async def test_work_that_finishes_anyway_is_completed(bridge, autojump_clock):
+async def test_work_that_finishes_anyway_is_completed(open_bridge, autojump_clock):
     async def work(job):
         try:
             await trio.sleep_forever()
         finally:
-            job.answer = "just in time"
+            job.emit(Answered("just in time"))
 
-    async with bridge() as runtime:
-        job = await runtime.start(work)
+    async with open_bridge() as bridge:
+        job = await bridge.start_work(work)
         await trio.sleep(1)
         job.cancel()
-        await job.wait_ended()
-        assert (await runtime.tool("result", job))["text"] == "just in time"
+        assert (await bridge.finish(job))["text"] == "just in time"
 
 
-async def test_a_crash_fails_one_job(bridge, autojump_clock):
+async def test_a_crash_fails_one_job(open_bridge, autojump_clock):
     async def crash(job):
         raise RuntimeError("private detail")
 
-    async with bridge() as runtime:
-        ids = [(await runtime.start(work)).id for work in (crash, answering("fine", 5))]
-        crashed, fine = (await runtime.tool("wait", jobIds=ids))["jobs"]
-    assert (crashed["code"], fine["text"]) == ("codex_job_failed", "fine")
+    async with open_bridge() as bridge:
+        jobs = await bridge.start_work(crash), await bridge.start("sleep 5\nanswer fine")
+        crashed, fine = (await bridge.tool("wait", jobIds=[job.id for job in jobs]))["jobs"]
+    assert (crashed["code"], fine["text"]) == ("toy_job_failed", "fine")
     assert "private" not in str(crashed)
 
 
 async def test_a_start_that_meets_the_shutdown_is_refused_and_recorded(
-    bridge, nursery, monkeypatch
+    open_bridge, autojump_clock, nursery, monkeypatch
 ):
-    async def slow_save(record):
+    async def slow_save(record, **limits):
         await closed.wait()
-        await save(record)
+        await save(record, **limits)
 
     async def start():
         with pytest.raises(ToolError, match="shutting down"):
-            await runtime.start(answering("never"))
+            await bridge.start_work(chatter)
         refused.set()
 
     closed, refused = trio.Event(), trio.Event()
-    async with bridge() as runtime:
-        save = runtime.jobs.store.save
-        monkeypatch.setattr(runtime.jobs.store, "save", slow_save)
+    async with open_bridge() as bridge:
+        save = bridge.engine.store.save
+        monkeypatch.setattr(bridge.engine.store, "save", slow_save)
         nursery.start_soon(start)
-        await trio.testing.wait_all_tasks_blocked()
+        await trio.sleep(1)
     closed.set()
     await refused.wait()
-    assert [record.state for record in await runtime.jobs.store.heads()] == ["canceled"]
+    assert [row["state"] for row in (await bridge.tool("jobs"))["jobs"]] == ["canceled"]
 
 
-async def test_an_unanswered_request_expires(bridge, autojump_clock):
-    async def work(job):
-        return await job.ask(Interaction("command_approval", "turn", lifetime=600))
-
-    async with bridge() as runtime:
-        job = await runtime.start(work)
-        assert (await runtime.tool("wait", jobIds=[job.id]))["jobs"][0]["needsAnswer"]
+async def test_an_unanswered_request_expires(open_bridge, autojump_clock):
+    async with open_bridge(idle_timeout=60) as bridge:
+        job = await bridge.start("ask rm -r build")
+        assert (await bridge.finish(job))["needsAnswer"]
         await job.wait_ended()
-    assert (job.record.error["code"], trio.current_time()) == ("codex_interaction_timeout", 600)
+    assert (job.record.error["code"], trio.current_time()) == ("toy_interaction_timeout", 600)
 
 
-async def test_a_blocking_call_shows_each_of_two_requests_made_at_once(bridge, autojump_clock):
+async def test_another_bridge_can_steer_a_job_and_settle_its_request(open_bridge, autojump_clock):
+    async with open_bridge() as owner, open_bridge(max_sandbox="read-only") as other:
+        job = await owner.start("ask make install")
+        await other.tool("steer", threadId=job.record.thread_id, prompt="hurry")
+        assert (await other.tool("commentary", job))["text"] == "heard hurry\n\n"
+        (asked,) = (await other.tool("interactions"))["interactions"]
+        assert (asked["display"], asked["jobId"]) == ("make install", job.id)
+        settle = {"interactionId": asked["interactionId"]}
+        refused = await other.refusal("interaction-resolve", decision="accept", **settle)
+        assert refused["code"] == "sandbox_not_allowed"
+        await other.tool("interaction-resolve", decision="decline", **settle)
+        assert (await other.finish(job))["text"] == "decline"
+
+
+async def test_a_blocking_call_shows_each_of_two_requests_made_at_once(open_bridge, autojump_clock):
     async def work(job):
-        await job.accept()
         async with trio.open_nursery() as nursery:
             for name in ("first", "second"):
-                request = Interaction("command_approval", "turn", lifetime=600, display=name)
-                nursery.start_soon(job.ask, request)
-        return "both were answered"
+                nursery.start_soon(
+                    job.ask, events.Interaction(kind="command_approval", subject=name)
+                )
+        job.emit(Answered("both were answered"))
 
     async def elicit(form):
         await trio.sleep(1)
         return Filled("accept", {"decision": "accept"})
 
-    async with bridge() as runtime:
-        run = calls.blocking(lambda *_: Plan(work))
-        reply = await run(runtime, None, Call("codex", elicit=elicit))
-    assert (reply.text, trio.current_time()) == ("both were answered", 2)
+    async with open_bridge() as bridge:
+        job = await bridge.engine.start(Plan(work=work, tool="toy", background=False, can_ask=True))
+        record = await calls.attend(bridge.runtime, job, Call("toy", elicit=elicit))
+    assert (record.result, trio.current_time()) == ("both were answered", 2)
 
 
-def test_a_whole_number_may_be_written_with_a_point():
-    assert TOOLS["status"].parse({"jobId": "j", "cursor": 3.0}).cursor == 3
+async def test_a_whole_number_may_be_written_with_a_point(open_bridge, autojump_clock):
+    async with open_bridge() as bridge:
+        tool = bridge.tools["toy-status"]
+    assert tool.parse({"jobId": "j", "cursor": 3.0}).cursor == 3
     with pytest.raises(ToolError, match="cursor must be a whole number"):
-        TOOLS["status"].parse({"jobId": "j", "cursor": 3.5})
+        tool.parse({"jobId": "j", "cursor": 3.5})
 
 
-async def test_limits_refuse_one_call_and_lose_no_result(bridge, autojump_clock, nursery):
-    async with bridge() as runtime:
-        done = []
-        for number in range(40):
-            done.append(await runtime.start(answering(str(number))))
-            await done[-1].wait_ended()
+async def test_limits_refuse_one_call_and_lose_no_result(open_bridge, autojump_clock, nursery):
+    async with open_bridge() as bridge:
+        first = await bridge.tool("", **bridge.ask("answer first"))
         for _ in range(8):
-            await runtime.start(chatter)
-        with pytest.raises(ToolError) as refusal:
-            await runtime.start(chatter)
-        assert (refusal.value.code, refusal.value.fields["activeJobs"]) == ("capacity_exceeded", 8)
-        assert len(runtime.jobs.all()) == 32
-        assert (await runtime.tool("result", done[0]))["text"] == "0"
+            await bridge.start_work(chatter)
+        refused = await bridge.refusal("start", **bridge.ask("answer no"))
+        assert (refused["code"], refused["activeJobs"]) == ("job_capacity_full", 8)
+        assert (await bridge.tool("result", jobId=first["jobId"]))["text"] == "first"
 
-        blocking = calls.blocking(lambda runtime, arguments: Plan(answering("hi", 10)))
         for _ in range(32):
-            nursery.start_soon(blocking, runtime, None, Call("codex"))
+            nursery.start_soon(lambda: bridge.tool("", **bridge.ask("sleep 10")))
         await trio.sleep(1)
-        with pytest.raises(ToolError, match="32 blocking calls"):
-            await blocking(runtime, None, Call("codex"))
+        assert "32 blocking calls" in (await bridge.refusal("", **bridge.ask("hi")))["message"]
         await trio.sleep(10)
-        assert (await blocking(runtime, None, Call("codex"))).text == "hi"
+        assert (await bridge.tool("", **bridge.ask("answer hi")))["content"] == "hi"
+        assert len(bridge.engine.all()) == 8  # What has been stored takes no memory.
 
 
-async def test_commentary_keeps_its_end_at_absolute_offsets(bridge, autojump_clock):
+async def test_eight_detached_jobs_run_however_many_owners_start_at_once(
+    open_bridge, autojump_clock
+):
+    outcomes = []
+
+    async def own_one():
+        async with open_bridge(detached=True) as owner:
+            try:
+                outcomes.append((await owner.finish(await owner.start("sleep 5")))["state"])
+            except ToolError as error:
+                outcomes.append(error.code)
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(12):
+            nursery.start_soon(own_one)
+    assert sorted(outcomes) == ["completed"] * 8 + ["job_capacity_full"] * 4
+
+
+async def test_commentary_keeps_its_end_at_absolute_offsets(open_bridge, autojump_clock):
     async def work(job):
         for letter in "abc":
-            job.comment(letter * ((1 << 19) - 2))
-        return ""
+            job.emit(events.Remark(letter * ((1 << 19) - 2)))
+        job.emit(Answered("done"))
 
-    async with bridge() as runtime:
-        job = await runtime.start(work)
+    async with open_bridge() as bridge:
+        job = await bridge.start_work(work)
         await job.wait_ended()
-    async with bridge() as runtime:
-        page = await runtime.tool("commentary", job)
-    assert (page["truncatedBefore"], page["startOffset"], set(page["text"])) == (
-        True,
-        1 << 19,
-        {"b"},
-    )
+    async with open_bridge() as bridge:
+        page = await bridge.tool("commentary", job)
+    assert page["truncatedBefore"] and page["startOffset"] == 1 << 19
+    assert set(page["text"]) == {"b"}
 
 
-async def test_a_wait_in_another_bridge_wakes_with_the_job(bridge, autojump_clock):
-    async with bridge() as owner, bridge() as other:
-        job = await owner.start(answering("far away", 100))
+async def test_a_wait_in_another_bridge_wakes_with_the_job(open_bridge, autojump_clock):
+    async with open_bridge() as owner, open_bridge() as other:
+        job = await owner.start("sleep 100\nanswer far away")
         (entry,) = (await other.tool("wait", jobIds=[job.id]))["jobs"]
         assert (entry["text"], trio.current_time()) == ("far away", 100)
-        job = await owner.start(chatter)
+        job = await owner.start_work(chatter)
         (entry,) = (await other.tool("wait", jobIds=[job.id]))["jobs"]
         assert (entry["state"], trio.current_time()) == ("running", 340)
 
 
+async def test_a_wait_for_any_returns_with_the_first(open_bridge, autojump_clock):
+    async with open_bridge() as bridge:
+        ids = [(await bridge.start(f"sleep {seconds}")).id for seconds in (50, 5)]
+        slow, quick = (await bridge.tool("wait", jobIds=ids, mode="any"))["jobs"]
+    assert (slow["state"], quick["state"], trio.current_time()) == ("running", "completed", 5)
+
+
 async def test_an_owner_that_holds_its_lock_is_alive_though_it_cannot_be_reached(
-    bridge, autojump_clock
+    open_bridge, autojump_clock
 ):
-    async with bridge() as owner, bridge() as other:
-        job = await owner.start(answering("kept", 100))
-        os.unlink(f"{owner.presence.address}.sock")
-        with pytest.raises(ToolError) as refusal:
-            await other.tool("status", job, cursor=0)
-        assert refusal.value.code == "job_owner_unresponsive"
+    async with open_bridge() as owner, open_bridge() as other:
+        job = await owner.start("sleep 100\nanswer kept")
+        presence.file_of(owner.engine.owner, ".sock").unlink()
+        assert (await other.refusal("status", job, cursor=0))["code"] == "job_owner_unresponsive"
         await job.wait_ended()
         assert (await other.tool("result", job))["text"] == "kept"
 
 
-async def test_results_are_private_and_deleted_after_a_day(bridge, autojump_clock, monkeypatch):
-    async with bridge() as runtime:
-        job = await runtime.start(answering("kumquat"))
-        await job.wait_ended()
-    path, now = runtime.jobs.store.path, time.time()
-    assert path.stat().st_mode & 0o777 == 0o600
-    async with bridge() as runtime:
-        monkeypatch.setattr(time, "time", lambda: now + store.RETENTION - 60)
-        assert (await runtime.tool("result", job))["text"] == "kumquat"
-        monkeypatch.setattr(time, "time", lambda: now + store.RETENTION + 60)
-        await trio.sleep(61)
-        assert b"kumquat" not in path.read_bytes()
-        with pytest.raises(ToolError, match="no such job"):
-            await runtime.tool("result", job)
+async def test_a_start_points_to_one_wait_and_a_short_id_is_taken(open_bridge, autojump_clock):
+    async with open_bridge() as bridge:
+        started = await bridge.tool("start", **bridge.ask("sleep 9\nsleep 9\nanswer done"))
+        assert started["next"] == {"tool": "toy-wait", "arguments": {"jobIds": [started["jobId"]]}}
+        assert f"mcp-agents watch {started['jobId'][:8]}" in started["watch"]
+        (entry,) = (await bridge.tool("wait", jobIds=[started["jobId"][:8].upper()]))["jobs"]
+        assert (entry["jobId"], entry["text"]) == (started["jobId"], "done")
 
-
-@contextmanager
-def full_disk(size):
-    handler, limits = (
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN),
-        resource.getrlimit(resource.RLIMIT_FSIZE),
-    )
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        signal.signal(signal.SIGXFSZ, handler)
-
-
-async def test_a_full_disk_loses_no_answer_even_for_another_bridge(bridge, autojump_clock):
-    async with bridge() as owner, bridge() as other:
-        job = await owner.start(answering("x" * (4 << 20), 5))
-        with full_disk(1 << 20):
-            await job.wait_ended()
-        await trio.sleep(7200)
-        for runtime in (owner, other):
-            page = await runtime.tool("result", job)
-            assert page["endOffset"] == 4 << 20
-            assert "will not outlive" in page["warnings"][0]
-            assert (await runtime.tool("wait", jobIds=[job.id]))["jobs"][0]["text"]
-
-
-async def test_a_damaged_store_is_a_typed_error_and_memory_still_serves(bridge, autojump_clock):
-    async with bridge() as runtime:
-        job = await runtime.start(answering("kept", 5))
-        await trio.sleep(1)
-        runtime.jobs.store.path.write_bytes(b"not a database" * 100)
-        assert (await runtime.tool("wait", jobIds=[job.id]))["jobs"][0]["text"] == "kept"
-        assert [row["jobId"] for row in (await runtime.tool("jobs"))["jobs"]] == [job.id]
-        with pytest.raises(ToolError) as refusal:
-            await runtime.start(answering("never"))
-    assert refusal.value.code == "job_store_unavailable"
-    assert str(runtime.jobs.store.path) in refusal.value.message
-
-
-async def test_a_newer_store_is_refused_untouched(bridge, autojump_clock):
-    async with bridge() as runtime:
-        path = runtime.jobs.store.path
-        path.parent.mkdir(parents=True)
-        with closing(sqlite3.connect(path)) as db:
-            db.executescript("CREATE TABLE future (x); PRAGMA user_version = 2")
-        before = path.read_bytes()
-        with pytest.raises(ToolError) as refusal:
-            await runtime.start(answering("never"))
-    assert (refusal.value.code, path.read_bytes()) == ("job_store_too_new", before)
-
-
-async def test_a_store_of_version_1_opens(bridge, autojump_clock):
-    record = {"id": "old", "tool": "codex-start", "owner": "/gone", "created": time.time()}
-    record |= {"state": "completed", "facts": {"threadId": "t"}}
-    async with bridge() as runtime:
-        runtime.jobs.store.path.parent.mkdir(parents=True)
-        with closing(sqlite3.connect(runtime.jobs.store.path)) as db, db:
-            db.executescript(
-                "CREATE TABLE jobs (id TEXT PRIMARY KEY, created REAL NOT NULL, ended REAL, record "
-                "BLOB NOT NULL, commentary TEXT NOT NULL, result TEXT NOT NULL);"
-                "PRAGMA user_version = 1"
-            )
-            row = ("old", time.time(), time.time(), json.dumps(record).encode(), "", "answer")
-            db.execute("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?)", row)
-        page = await runtime.tool("result", jobId="old")
-    assert (page["text"], page["threadId"]) == ("answer", "t")
-
-
-async def test_a_thread_policy_of_version_1_opens(bridge, autojump_clock):
-    worktree = {"path": "/w", "branch": "b", "git_dir": "/g/w", "common_dir": "/g", "origin": "/o"}
-    stored = {"version": 1, "cwd": "/w/app", "sandbox": "workspace-write", "model": "m"}
-    stored |= {"effort": "low", "subagents": True, "worktree": worktree}
-    async with bridge() as runtime:
-        path = runtime.state_dir / "threads" / f"{hashlib.sha256(b'thread').hexdigest()}.json"
-        path.parent.mkdir(parents=True)
-        path.write_text(json.dumps(stored))
-        assert stored.items() <= msgspec.to_builtins(Threads(runtime).load("thread")).items()
-
-
-async def test_a_dead_bridges_job_expires_in_a_project_never_used_again(
-    bridge, autojump_clock, tmp_path, monkeypatch
-):
-    forgotten = store.Store(tmp_path / ".local/state/mcp-agents/codex/projects/other/v1")
-    await forgotten.save(Record(id="lost", tool="codex-start", owner="/gone", created=time.time()))
-    async with bridge():
-        await trio.sleep(61)
-        tomorrow = time.time() + 24 * 3600 + 1
-        monkeypatch.setattr(time, "time", lambda: tomorrow)
-        await trio.sleep(3600)
-    with closing(sqlite3.connect(forgotten.path)) as db:
-        assert db.execute("SELECT id FROM jobs").fetchall() == []
+        ids = [(await bridge.tool("", **bridge.ask("hi")))["jobId"] for _ in range(17)]
+        shared = next(each[0] for each in ids if sum(other[0] == each[0] for other in ids) > 1)
+        assert (await bridge.refusal("result", jobId=shared))["code"] == "job_id_ambiguous"
+        for text in ("%", "_" * 8, "' OR 1 --"):
+            assert (await bridge.refusal("result", jobId=text))["code"] == "job_not_found"

@@ -1,0 +1,106 @@
+"""The one guard, as the terms that it gives every agent."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from mcp_agents import children
+from mcp_agents.agents import registry
+from mcp_agents.agents.terms import Denial, Restrictions
+from mcp_agents.settings import Settings
+from mcp_agents.turns import guard
+from mcp_agents.turns.threads import Policy
+
+
+@pytest.fixture
+def terms_of(open_bridge, tmp_path, monkeypatch):
+    """In a repository with the linked worktree `aside`."""
+    own = tmp_path / "project/.git/worktrees/aside"
+    for folder in (own, tmp_path / "aside"):
+        folder.mkdir(parents=True)
+    (own / "commondir").write_text("../..\n")
+    (own / "gitdir").write_text(f"{tmp_path}/aside/.git\n")
+    (tmp_path / "aside/.git").write_text(f"gitdir: {own}\n")
+
+    def terms_of(cwd="project", **demands):
+        restrictions = Restrictions(**demands)
+        monkeypatch.setitem(vars(registry.load("toy")), "restrictions", lambda _: restrictions)
+        policy = Policy(cwd=str(tmp_path / cwd), sandbox="workspace-write")
+        return guard.terms_for(policy, tmp_path / "project", Settings())
+
+    return terms_of
+
+
+@pytest.mark.parametrize(
+    ("pattern", "covered", "spared"),
+    [
+        ("", "any/file", None),
+        (".env", ".env", "app/.env"),
+        ("**/.env", "a/b/.env", "a/.envrc"),
+        ("**/.env*", ".env.local", "env"),
+        ("secrets/**", "secrets/a/key", "secrets2/key"),
+        ("*.pem", "a.pem", "keys/a.pem"),
+        ("key[0-9]", "key7/inner", "keyx"),
+        ("key[!0-9]", "keyx", "key7"),
+        (r"a\[b]", "a[b]", "ab"),
+        ("a?c", "a\nc", "a/c"),
+    ],
+)
+def test_a_denial_has_gits_wildcards_and_a_literal_folder(pattern, covered, spared):
+    denial = Denial("/[work] home/(p)", pattern)
+    assert denial.covers(f"/[work] home/(p)/{covered}")
+    assert not denial.covers(f"/w home/(p)/{covered}")
+    assert spared is None or not denial.covers(f"/[work] home/(p)/{spared}")
+
+
+@pytest.mark.parametrize("pattern", ["project/.env", "*/.env", "**/project/.env", "pro*/**/.env"])
+@pytest.mark.parametrize("cwd", ["project", "aside"])
+def test_a_denial_follows_its_file_into_every_worktree(terms_of, tmp_path, pattern, cwd):
+    terms = terms_of(cwd, denials=[Denial(str(tmp_path), pattern)])
+    for checkout in ("project", "aside"):
+        assert not terms.may_read(tmp_path / checkout / ".env")
+        assert terms.may_read(tmp_path / checkout / "README.md")
+
+
+def test_a_link_leads_to_nothing_that_is_hidden_or_denied(terms_of, tmp_path):
+    (tmp_path / "login").write_text("secret")
+    for name, target in (("a", tmp_path / "login"), ("b", ".env")):
+        (tmp_path / "project" / name).symlink_to(target)
+    denial = Denial(str(tmp_path / "project"), ".env")
+    terms = terms_of(secrets=[tmp_path / "login", tmp_path / "absent"], denials=[denial])
+    assert terms.hidden == [tmp_path / "login"]
+    assert not terms.may_read(tmp_path / "project/a") and not terms.may_read(tmp_path / "project/b")
+
+
+def test_denials_of_build_folders_only_save_tokens(terms_of, tmp_path):
+    patterns = ("node_modules/**", "**/dist/**", "build", ".venv/*", "dist/key.pem", "**/*.key")
+    terms = terms_of(denials=[Denial(str(tmp_path / "project"), each) for each in patterns])
+    files = ("node_modules/a.js", "web/dist/a.js", "build/a", ".venv/b", "dist/key.pem", "a/b.key")
+    readable = [terms.may_read(tmp_path / "project" / file) for file in files]
+    assert readable == [True, True, True, True, False, False]
+
+
+def test_all_that_would_later_be_run_is_guarded(terms_of, tmp_path, monkeypatch):
+    project = tmp_path / "project"
+    for folder in (".venv/bin", "node_modules/.bin", "tools", ".vscode", "lib/inner"):
+        (project / folder).mkdir(parents=True)
+    (project / ".venv/pyvenv.cfg").touch()
+    (project / ".gitmodules").write_text('[submodule "inner"]\r\n\tpath = lib/inner\r\n')
+    (project / "lib/inner/.git").write_text("gitdir: ../../.git/modules/inner\n")
+    entries = [project / name for name in (".venv/bin", "node_modules/.bin", "tools")]
+    monkeypatch.setenv("PATH", os.pathsep.join([*map(str, entries), ".", "/usr/bin"]))
+    guarded = terms_of(guarded_names=[".toy"]).guarded_in(project)
+    assert {str(path.relative_to(project)) for path in guarded} == {
+        *(".envrc", ".git", ".toy", ".venv", ".vscode"),
+        *("lib/inner/.git", "node_modules", "tools"),
+    }
+    assert project / ".git" in terms_of("aside").guarded_paths
+    assert children.trusted_path(project) == ["/usr/bin"]
+    assert "." not in children.environment()["PATH"].split(os.pathsep)
+
+
+def test_a_repository_of_dotfiles_is_not_the_project_of_all_below_it(terms_of):
+    (Path.home() / ".git/objects").mkdir(parents=True)
+    (Path.home() / "notes").mkdir()
+    assert terms_of("home/notes").top == Path.home() / "notes"

@@ -1,0 +1,140 @@
+"""A turn's life cycle: its limits, its authority, and where its thread can be found."""
+
+import re
+from pathlib import Path
+
+import pytest
+import trio
+
+import mcp_agents
+from mcp_agents.agents import registry
+from mcp_agents.mcp.tool import Call, Filled
+
+
+@pytest.mark.parametrize(
+    ("prompt", "ending"),
+    [
+        ("stall 599\nsay Still here.\nstall 599", ("completed", None, 1198)),
+        ("stall 601", ("failed", "toy_idle_timeout", 600)),
+        ("sleep 3000\nstall 599", ("completed", None, 3599)),
+        ("sleep 3000\nstall 601", ("failed", "toy_idle_timeout", 3600)),
+        ("stall 500\nretry refused\nstall 500", ("failed", "toy_idle_timeout", 600)),
+    ],
+)
+async def test_only_silence_outside_a_command_is_idle(open_bridge, autojump_clock, prompt, ending):
+    async with open_bridge() as bridge:
+        entry = await bridge.finish(await bridge.start(prompt))
+    assert (entry["state"], entry.get("code"), trio.current_time()) == ending
+    assert ("refused" in entry["message"]) == ("retry" in prompt)
+
+
+async def test_a_paused_bridge_does_not_blame_the_agent(open_bridge, autojump_clock):
+    async with open_bridge() as bridge:
+        job = await bridge.start("stall 1001\nanswer still working")
+        await trio.sleep(1)
+        autojump_clock.jump(999)
+        assert (await bridge.finish(job))["text"] == "still working"
+
+
+async def test_a_blocking_turn_is_a_job_with_a_title_and_what_it_ran_with(
+    open_bridge, autojump_clock
+):
+    async with open_bridge() as bridge:
+        done = await bridge.tool("", **bridge.ask("answer forty-two\n" + "word " * 100))
+    assert (done["model"], done["effort"], done["network"]) == ("toy-1", "low", False)
+    async with open_bridge() as bridge:
+        (row,) = (await bridge.tool("jobs"))["jobs"]
+        assert (row["jobId"], row["threadId"]) == (done["jobId"], done["threadId"])
+        assert row["title"].startswith("answer forty-two word") and len(row["title"]) == 80
+        assert (await bridge.tool("result", jobId=done["jobId"]))["text"] == "forty-two"
+        assert "forty" not in str(await bridge.tool("status", jobId=done["jobId"], cursor=0))
+
+
+async def test_a_blocking_turn_of_another_bridge_is_busy_and_can_be_steered(
+    open_bridge, autojump_clock, nursery
+):
+    async with open_bridge() as owner, open_bridge() as other:
+        thread_id = (await owner.tool("", **owner.ask("hi")))["threadId"]
+        nursery.start_soon(lambda: owner.tool("reply", threadId=thread_id, prompt="sleep 10"))
+        await trio.sleep(1)
+        busy = await other.refusal("reply", threadId=thread_id, prompt="again")
+        assert (busy["code"], "toy-steer" in busy["message"]) == ("toy_thread_busy", True)
+        assert (await other.tool("steer", threadId=thread_id, prompt="hurry"))["accepted"]
+        assert owner.engine.working()[0].record.commentary == "heard hurry\n\n"
+        await trio.sleep(10)
+        idle = await other.refusal("steer", threadId=thread_id, prompt="hurry")
+        assert idle["code"] == "toy_turn_not_active"
+
+
+async def test_a_repository_is_one_project_but_a_boundary_still_holds(
+    open_bridge, autojump_clock, tmp_path
+):
+    own_git_dir = tmp_path / "project/.git/worktrees/linked"
+    for folder in (own_git_dir, tmp_path / "linked"):
+        folder.mkdir(parents=True)
+    (own_git_dir / "commondir").write_text("../..\n")
+    (tmp_path / "linked/.git").write_text(f"gitdir: {own_git_dir}\n")
+    async with open_bridge() as bridge:
+        done = await bridge.tool("", **bridge.ask("answer first"))
+    again = {"threadId": done["threadId"], "prompt": "recall"}
+    for folder in ("project/src/deep", "linked", "linked/src"):
+        async with open_bridge(folder) as bridge:
+            assert (await bridge.tool("result", jobId=done["jobId"]))["text"] == "first"
+            assert (await bridge.tool("reply", **again))["content"].startswith("answer first")
+    async with open_bridge("project/src", is_boundary=True) as bridge:
+        assert (await bridge.tool("jobs"))["jobs"] == []
+        assert (await bridge.refusal("result", jobId=done["jobId"]))["code"] == "job_not_found"
+        assert (await bridge.refusal("reply", **again))["code"] == "toy_workspace_outside_project"
+    async with open_bridge("elsewhere") as bridge:
+        assert (await bridge.tool("jobs"))["jobs"] == []
+        assert (await bridge.refusal("reply", **again))["code"] == "toy_thread_not_found"
+
+
+async def test_full_access_needs_the_users_own_word(open_bridge, autojump_clock, monkeypatch):
+    async def refusal(**settings):
+        async with open_bridge(**settings) as bridge:
+            refused = await bridge.refusal("", **bridge.ask("hi", "danger-full-access"))
+            assert (await bridge.tool("jobs"))["jobs"] == []
+            return refused["code"]
+
+    assert await refusal() == "sandbox_not_allowed"
+    driver = registry.load("toy")
+    monkeypatch.setitem(vars(driver), "defaults_to_full_access", lambda: True)
+    assert await refusal(max_sandbox="workspace-write") == "sandbox_not_allowed"
+    async with open_bridge() as bridge:
+        bridge.runtime.project.check_sandbox("danger-full-access")
+
+
+async def test_an_approval_cannot_lift_an_explicit_ceiling(open_bridge, autojump_clock):
+    forms = []
+
+    async def accept(form):
+        forms.append(form.message)
+        return Filled("accept", {"decision": "accept"})
+
+    asked = {"call": Call("toy", elicit=accept), "prompt": "ask make install"}
+    async with open_bridge() as bridge:
+        assert (await bridge.tool("", **bridge.ask(**asked)))["content"] == "accept"
+    async with open_bridge(max_sandbox="workspace-write") as bridge:
+        assert (await bridge.refusal("", **bridge.ask(**asked)))["code"] == "sandbox_not_allowed"
+    assert "make install" in forms[0] and "outside the sandbox" in forms[0]
+
+
+async def test_only_allowed_models_are_used(open_bridge, autojump_clock):
+    async with open_bridge() as bridge:
+        thread_id = (await bridge.tool("", **bridge.ask("hi", model="large")))["threadId"]
+    async with open_bridge(allowed_models=("small",)) as bridge:
+        refused = await bridge.refusal("", **bridge.ask("hi", model="large"))
+        assert refused["issues"] == [{"argument": "model", "problem": "must be one of small"}]
+        refused = await bridge.refusal("reply", threadId=thread_id, prompt="hi")
+        assert refused["code"] == "model_not_allowed"
+        forked = await bridge.tool("", **bridge.ask("recall", forkFrom=thread_id))
+        assert bridge.runtime.project.threads.load(forked["threadId"]).model == "small"
+
+
+def test_neither_turns_nor_jobs_name_an_agent():
+    package = Path(mcp_agents.__file__).parent
+    files = [*package.glob("turns/*.py"), *package.glob("jobs/*.py")]
+    names = re.compile("codex|claude|gemini|opencode|agy", re.IGNORECASE)
+    assert len(files) > 10
+    assert [file.name for file in files if names.search(file.read_text())] == []
