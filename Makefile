@@ -12,7 +12,7 @@ CONFORMANCE := .tools/conformance-0.1.16
 UV := .tools/uv-0.14.0
 CLIS := $(addsuffix /.installed,$(CODEX) $(OLD_CODEX) $(CLAUDE))
 
-.PHONY: install clis system lint test catalog demo bench chaos conformance installs
+.PHONY: install clis system lint unit test catalog demo bench chaos conformance installs
 
 install: .venv/.installed
 clis: $(CLIS) $(addsuffix /.installed,$(GEMINI) $(OPENCODE) $(DEVTOOLS))
@@ -59,6 +59,9 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+unit: install
+	$(BIN)/pytest -q -n 2 tests/unit
+
 test: lint clis system
 	$(BIN)/pytest -q -n 3 --dist worksteal
 
@@ -76,6 +79,6 @@ installs: install $(CLIS) $(UV)/.installed
 
 catalog: install
 	$(BIN)/python -m mcp_agents.mcp.generate
-	$(BIN)/python -m docs.reference > docs/tools.md
+	$(BIN)/python -m docs.reference
 
 -include bench/targets.mk

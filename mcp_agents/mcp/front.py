@@ -37,6 +37,14 @@ def _load(text: str) -> Any:
     return value if end == len(text) else None
 
 
+def _read_catalog(provider: str) -> list[list[bytes]]:
+    try:
+        with open(os.path.join(CATALOGS, f"{provider}.txt"), "rb") as catalog:
+            return [line.split(b" ", 2) for line in catalog.read().splitlines()]
+    except FileNotFoundError:  # Until `make catalog` has seen a new agent, the SDK answers for it.
+        return []
+
+
 class Front:
     """Each line of a catalog has protocol versions, a method and the JSON text of its result."""
 
@@ -45,13 +53,11 @@ class Front:
         self.handshake: list[bytes] = []  # for the SDK to replay, if the era is legacy
         self.unread = self.unsent = b""
         self._version = ""
-        with open(os.path.join(CATALOGS, f"{settings.provider}.txt"), "rb") as catalog:
-            entries = (line.split(b" ", 2) for line in catalog.read().splitlines())
-            self.answers = {
-                (version, method.decode()): result
-                for versions, method, result in entries
-                for version in versions.decode().split(",")
-            }
+        self.answers = {
+            (version, method.decode()): result
+            for versions, method, result in _read_catalog(settings.provider)
+            for version in versions.decode().split(",")
+        }
 
     def serve(self) -> str | None:
         """Return why the connection ended, or None if it is the SDK's turn."""

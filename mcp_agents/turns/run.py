@@ -120,17 +120,17 @@ class _Turn:
         policy = self._policy
         may_write = policy.sandbox != "read-only" or policy.worktree
         if may_write and self._project.driver.capabilities.works_in_cwd:
-            job_id, title = self._observer.id, self._turn.title
-            recorder.begin(
-                workspace.record_changes(
-                    policy.cwd,
-                    policy.worktree,
-                    self,
-                    job_id=job_id,
-                    title=title,
-                    may_read=terms.may_read,
-                )
+            recording = workspace.record_changes(
+                policy.cwd,
+                policy.worktree,
+                self,
+                job_id=self._observer.id,
+                title=self._turn.title,
+                may_read=terms.may_read,
+                hidden=terms.hidden,
+                owner=self._project.presence.name,
             )
+            recorder.begin(recording)
 
     async def _converse(self, thread: Thread, recorder: Recorder, terms: Terms) -> None:
         request = self._turn.request
