@@ -31,23 +31,37 @@ _WILDCARD = re.compile(r"[*?[\\]")
 
 @asynccontextmanager
 async def open_sandbox(
-    argv: Sequence[str], terms: Terms, *, writable: Sequence[Path], network: bool, unavailable: str
+    argv: Sequence[str],
+    terms: Terms,
+    *,
+    writable: Sequence[Path],
+    readable: Sequence[Path] = (),
+    stand_in: Path = Path(os.devnull),
+    network: bool,
+    unavailable: str,
 ) -> AsyncIterator[list[str]]:
     """The command that runs `argv` confined. Run it, and let it end, inside the block.
 
     Only the `writable` folders, which must exist, can be changed: name `cwd` and a temporary
-    folder there if they are needed. Guarded names hold in each one that is in the checkout. The
-    caller leaves `terms.hidden_variables` out of the environment. Where there is no sandbox, the
-    `ToolError` has the code `unavailable`.
+    folder there if they are needed. Guarded names hold in each one that is in the checkout. These
+    folders and the `readable` paths are open even if the terms hide them. The caller leaves
+    `terms.hidden_variables` out of the environment. Where there is no sandbox, the `ToolError` has
+    the code `unavailable`.
+
+    On Linux a hidden folder is empty, and a hidden file is `stand_in`, or cannot be opened.
     """
     is_mac = sys.platform == "darwin"
     program = await _working_program(terms, is_mac, unavailable)
     with ExitStack() as cleanup:
-        rules = await trio.to_thread.run_sync(_rules, terms, writable, network, cleanup)
+        rules = await trio.to_thread.run_sync(_rules, terms, writable, readable, network, cleanup)
         if len(rules) > MAX_RULES:
             problem = f"your read denials match over {MAX_RULES} separate files"
             raise ToolError(unavailable, f"{problem}; deny their folders instead")
-        options = ["-p", seatbelt_profile(rules, network)] if is_mac else _mounts(rules, network)
+        options = (
+            ["-p", seatbelt_profile(rules, network)]
+            if is_mac
+            else _mounts(rules, network, stand_in)
+        )
         yield [program, *options, "--", *argv]
 
 
@@ -73,9 +87,16 @@ async def _working_program(terms: Terms, is_mac: bool, unavailable: str) -> str:
     raise ToolError(unavailable, f"{name} cannot make a sandbox ({problem}); {advice}")
 
 
-def _rules(terms: Terms, writable: Sequence[Path], network: bool, cleanup: ExitStack) -> Rules:
+def _rules(
+    terms: Terms,
+    writable: Sequence[Path],
+    readable: Sequence[Path],
+    network: bool,
+    cleanup: ExitStack,
+) -> Rules:
     folders = [folder.resolve() for folder in writable]
-    access: dict[Path, Access] = dict.fromkeys(folders, "write")
+    opened: dict[Path, Access] = {path.resolve(): "read" for path in readable if path.exists()}
+    opened |= dict.fromkeys(folders, "write")
     closed = {*terms.hidden, *denied_paths(terms)}
     if not network:
         sockets = (*SERVICE_SOCKETS, f"/tmp/tmux-{os.getuid()}", os.environ.get("SSH_AUTH_SOCK"))
@@ -88,10 +109,11 @@ def _rules(terms: Terms, writable: Sequence[Path], network: bool, cleanup: ExitS
         for path in terms.guarded_in(folder)
     }
     # Beneath a hidden folder, a rule that allows reading would open a part of it again.
-    access |= {
-        path: "read" for path in guarded if path.exists() and closed.isdisjoint(path.parents)
-    }
-    access |= {path: "none" for path in closed if closed.isdisjoint(path.parents)}
+    guarded = {path for path in guarded if path.exists() and closed.isdisjoint(path.parents)}
+    closed = {path for path in closed if closed.isdisjoint(path.parents) and path not in opened}
+    access = opened.copy()
+    access.update(dict.fromkeys(guarded, "read"))
+    access.update(dict.fromkeys(closed, "none"))
     for path, allowed in list(access.items()):
         if allowed != "write":
             access |= dict.fromkeys(_movable_parents(path, access), "write")
@@ -173,7 +195,7 @@ def _search(root: Path, denials: list[Denial]) -> Iterator[Path]:
         subfolders[:] = [name for name in subfolders if name not in denied]
 
 
-def _mounts(rules: Rules, network: bool) -> list[str]:
+def _mounts(rules: Rules, network: bool, stand_in: Path = Path(os.devnull)) -> list[str]:
     options = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--cap-drop", "ALL"]
     options += ["--unshare-user", "--unshare-pid", "--unshare-ipc", "--new-session"]
     options += ["--die-with-parent"] if network else ["--die-with-parent", "--unshare-net"]
@@ -185,7 +207,7 @@ def _mounts(rules: Rules, network: bool) -> list[str]:
             options += ["--tmpfs", str(path)]
             last += ["--remount-ro", str(path)]
         else:
-            options += ["--ro-bind", "/dev/null", str(path)]  # Mounted so, it cannot be opened.
+            options += ["--ro-bind", str(stand_in), str(path)]
     return options + last
 
 
@@ -205,6 +227,7 @@ def seatbelt_profile(rules: Rules, network: bool) -> str:
             lines.append(f"(allow file-read-data file-write* (subpath {quoted}))")
             lines.append(f"(deny file-write-unlink (literal {quoted}))")
         elif access == "read":
+            lines.append(f"(allow file-read-data (subpath {quoted}))")
             lines.append(f"(deny file-write* (subpath {quoted}))")
         else:
             lines.append(f"(deny file-read-data file-write* (subpath {quoted}))")

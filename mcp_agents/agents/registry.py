@@ -11,6 +11,8 @@ AGENTS = {
     "codex": "mcp_agents.agents.codex:DRIVER",
     "claude": "mcp_agents.agents.claude:DRIVER",
     "gemini": "mcp_agents.agents.agy:DRIVER",
+    "gemini-cli": "mcp_agents.agents.acp:GEMINI_CLI",
+    "opencode": "mcp_agents.agents.acp:OPENCODE",
     "codex-legacy": "mcp_agents.agents.codex_legacy:DRIVER",
 }
 
