@@ -138,12 +138,12 @@ GROUPS = (
         "Every provider",
         PROVIDERS,
         Flag("--provider NAME", choice(*PROVIDERS), "One of " + ", ".join(PROVIDERS)),
-        Flag("--transport NAME", choice("stdio", "http"), "stdio, or http for a shared daemon"),
+        Flag("--transport NAME", choice("stdio", "http"), "stdio, or http (not for browser or codex-legacy)"),
         Flag(
             "--timeout SECONDS",
             positive_seconds,
-            "Limit on one turn",
-            default="7200; claude_code 900, browser 600, gemini 300",
+            "Limit on one turn; above 19 for browser",
+            default="7200; a blocking Claude call 900, browser 600, gemini 300",
         ),
     ),
     Group(
@@ -195,8 +195,8 @@ GROUPS = (
             choice("untrusted", "on-request", "never", "on-failure"),
             "never, on-request or untrusted; codex-legacy also takes on-failure",
         ),
-        Flag("--sandbox_mode MODE", word, "Only gives a warning: each call names its sandbox"),
-        Flag("--goal TEXT", str, "A standing objective for new threads"),
+        Flag("--sandbox_mode MODE", word, "Only gives a warning: each call names its sandbox", default="none"),
+        Flag("--goal TEXT", str, "A standing objective for new threads, of up to 4000 characters"),
         Flag(
             "--codex-workspace-network BOOL",
             boolean,

@@ -10,7 +10,7 @@ import trio
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import MCPError
 
-from mcp_agents import providers
+from mcp_agents.mcp import providers
 from supervisors import open_companions
 from tests.support.daemon import ROOT, open_daemon
 from tests.support.scripted_anthropic import directive

@@ -1,4 +1,4 @@
-"""`ps`, `watch`, `result` and `cancel`, against real bridges with real Codex turns."""
+"""`ps`, `watch`, `wait`, `result` and `cancel`, against real bridges with real Codex turns."""
 
 import json
 import os
@@ -78,7 +78,7 @@ async def test_running_work_is_listed_watched_and_cancelled(world):
             assert rows["codex"]["pid"] == client.process.pid
 
             piped = (await world.run(BRIDGE, "ps")).stdout
-            assert re.search(rf"^{job[:8]} +codex-start +running .* ~/\[red\]odd$", piped, re.M)
+            assert re.search(rf"^{job[:8]} +codex-start +running .* ~/\[red\]odd +@say", piped, re.M)
             tree = (await world.run(BRIDGE, "ps", "--tree")).stdout
             assert f"job {job[:8]} (codex-start)" in tree and f"pid {client.process.pid}" in tree
             (bridge,) = json.loads((await world.run(BRIDGE, "ps", "--tree", "--json")).stdout)
@@ -96,7 +96,7 @@ async def test_running_work_is_listed_watched_and_cancelled(world):
             log.process.send_signal(signal.SIGINT)
         assert "from the terminal" in (await client.finish_call(blocking))["message"]
 
-    assert (view.process.returncode, log.process.returncode) == (0, 130)
+    assert (view.process.returncode, log.process.returncode) == (1, 130)
     assert f"{job[:8]} canceled" in view.text
     assert "[bold]A[/nope] :smile:" in view.text and log.text.count("[bold]A[/nope]") == 1
     assert harmless(view.text + log.text + listed + coloured)
@@ -113,23 +113,20 @@ async def test_results_outlive_their_bridge_and_a_stuck_one_hangs_nothing(world)
         job = (await client.call("codex-start", prompt="Go", **where))["jobId"]
         await client.call("codex-wait", jobIds=[job])
         lost = (await client.call("codex-start", prompt="@hang", **where))["jobId"]
-        store = Store(next(world.root.glob("elsewhere/projects/*/v1")))
-        while (await store.load(lost)).state != "running":  # or it might stop in mid-write
-            await trio.sleep(0.02)
         client.process.send_signal(signal.SIGSTOP)
         stuck = await world.run(BRIDGE, "ps", "--all", env=env)
         assert f"pid {client.process.pid} does not answer" in stuck.stderr
-        assert re.search(f"{job[:8]} .* completed .*\n{lost[:8]} .* running", stuck.stdout)
+        assert re.search(f"{job[:8]} .* completed .*\n{lost[:8]} .* starting", stuck.stdout)
         client.process.kill()
     assert not world.survivors()
 
     piped = await world.run(BRIDGE, "result", job[:8].upper(), "--codex-state-root", root)
     assert (piped.returncode, piped.stdout) == (0, answer)
-    assert '"made"' in piped.stderr
+    assert re.search("^added +made$", piped.stderr, re.M)
     shown = await on_terminal(world, "result", job, env=env)
     assert "[bold]A[/nope]" in shown and harmless(shown)
     orphan = await world.run(BRIDGE, "result", lost, env=env)
-    assert orphan.returncode == 1 and "code: codex_outcome_unknown" in orphan.stderr
+    assert orphan.returncode == 1 and "(codex_outcome_unknown)" in orphan.stderr
     late = await world.run(BRIDGE, "cancel", job, env=env)
     assert late.stdout == f"{job[:8]} had already ended (completed)\n"
 
@@ -137,13 +134,16 @@ async def test_results_outlive_their_bridge_and_a_stuck_one_hangs_nothing(world)
 async def test_mistakes_are_named_and_a_damaged_store_hides_no_other(world):
     assert (await world.run(BRIDGE, "ps", "--json")).stdout == "[]\n"
     assert not world.state.exists()
-    good, damaged = (Store(world.state / f"claude/projects/{name}/v1") for name in "ab")
+    good, damaged = (Store(world.state / f"claude/projects/{name}/v1", "claude") for name in "ab")
     for store, name in ((good, "ab1"), (good, "ab2"), (damaged, "c")):
         fields = {"tool": "claude-start", "owner": "1-x", "created": 0, "state": "completed"}
         await store.save(Record(id=name, result=name, **fields))
     damaged.path.write_text("not a database")
     found = await world.run(BRIDGE, "result", "ab2")
-    assert found.stdout == "ab2" and str(damaged.path) in found.stderr
+    assert found.stdout == "ab2"
+    assert str(damaged.path) in (await world.run(BRIDGE, "ps", "--all")).stderr
+    assert str(damaged.path) in (await world.run(BRIDGE, "result", "c")).stderr
+    damaged.path.unlink()
     for arguments, message in (
         (("cancel", "ab"), "could be any of ab1, ab2"),
         (("cancel", ""), "is empty"),

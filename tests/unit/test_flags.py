@@ -1,11 +1,11 @@
 import pytest
 
-from mcp_agents.flags import FLAGS, UsageError, parse, setting_of
+from mcp_agents.flags import FLAGS, UsageError, idle_flags, parse
 from mcp_agents.settings import Settings
 
 
 def test_every_flag_has_a_setting():
-    assert all(hasattr(Settings, setting_of(flag)) for flag in FLAGS)
+    assert all(hasattr(Settings, flag.setting) for flag in FLAGS.values())
 
 
 def test_flags_beat_variables_and_the_last_one_wins():
@@ -18,8 +18,8 @@ def test_flags_beat_variables_and_the_last_one_wins():
     arguments = ["--codex-workspace-network=false", "--timeout", "1", "--timeout", "2.5"]
     settings = parse([*arguments, "--goal", "--help me"], environ)
     assert vars(settings) == {
-        "codex_workspace_network": False,
-        "codex_cancel_grace": 1.5,
+        "workspace_network": False,
+        "cancel_grace": 1.5,
         "codex_session_retention_days": 7,
         "timeout": 2.5,
         "goal": "--help me",
@@ -31,6 +31,13 @@ def test_flags_beat_variables_and_the_last_one_wins():
 )
 def test_a_bad_start_up_budget_is_the_default(text, seconds):
     assert parse([], {"MCP_AGENTS_CODEX_APP_INIT_TIMEOUT_MS": text}).init_timeout == seconds
+
+
+def test_no_flag_is_silently_ignored():
+    settings = parse(["--provider", "claude", "--model", "x", "--allowed-models", "x"], {})
+    assert (settings.model, settings.allowed_models, idle_flags(settings)) == ("x", ("x",), [])
+    warnings = idle_flags(parse(["--sandbox_mode", "read-only", "--http-port", "9"], {}))
+    assert "--max-sandbox" in warnings[0] and "--transport http" in warnings[1]
 
 
 def test_browser_commands_and_patterns():
@@ -60,6 +67,8 @@ def test_browser_commands_and_patterns():
         ("--approval_policy on-failure", "use on-request"),
         ("--codex-state-root relative", "an absolute path"),
         ("--provider codex-legacy --codex-state-root /x", "only for --provider codex"),
+        ("--provider claude --approval_policy never", "only for --provider codex, codex-legacy"),
+        ("--claude-effort low", "only for --provider claude; remove it"),
         ("--browser_viewport 1x1", "only for --provider browser"),
         ("--provider browser", "needs --browser_lease_command"),
         ("--provider browser --browser_lease_command x --timeout 19", "above 19"),

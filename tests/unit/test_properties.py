@@ -1,7 +1,8 @@
-"""Properties of the framer, the pager and the reducers, on seeded random input."""
+"""Properties of the framer, the pager and the job, on seeded random input."""
 
 import json
 import uuid
+from types import SimpleNamespace
 
 import msgspec
 import trio
@@ -9,13 +10,18 @@ import trio.testing
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mcp_agents import jsonl, jsonrpc, server
+from mcp_agents import jsonl, jsonrpc
+from mcp_agents.agents import events
 from mcp_agents.errors import ToolError
-from mcp_agents.jobs import views
-from mcp_agents.jobs.job import Dialect, Job
+from mcp_agents.jobs.job import Job
 from mcp_agents.jobs.record import Record
-from mcp_agents.providers.codex import turn
+from mcp_agents.mcp import budget, server
+from mcp_agents.mcp.views import Views
+from mcp_agents.settings import Settings
+from mcp_agents.turns.outcome import Answered, Outcome
+from tests.support import toy_agent
 
+VIEWS = Views("codex")
 UNITS = st.text('a"\\\n\x01é汉🦊', min_size=1, max_size=5)
 LONG_TEXT = st.builds(lambda unit, count: unit * count, UNITS, st.integers(0, 20_000))
 
@@ -26,7 +32,9 @@ def wire_size(reply):
     )
 
 
-def record(**fields):
+def record(facts=None, **fields):
+    outcome = msgspec.convert(facts or {}, Outcome)
+    fields |= {"outcome": outcome, "thread_id": outcome.thread_id}
     return Record(id=str(uuid.uuid4()), tool="codex", owner="", created=0, **fields)
 
 
@@ -73,7 +81,7 @@ FACTS = st.fixed_dictionaries(
 def test_pages_fit_and_add_up_to_the_answer(text, facts):
     job, pages, offset = record(state="completed", result=text, facts=facts), [], 0
     while not pages or not pages[-1].data["done"]:
-        pages.append(views.result("codex", job, offset))
+        pages.append(VIEWS.result(job, offset))
         assert wire_size(pages[-1]) <= 36_000
         assert pages[-1].data["nextOffset"] > offset or not text
         offset = pages[-1].data["nextOffset"]
@@ -86,29 +94,29 @@ def test_pages_fit_and_add_up_to_the_answer(text, facts):
 @settings(max_examples=40)
 def test_a_wait_fits_however_many_jobs_it_returns(specs, copies):
     jobs = [
-        record(facts=facts).failed({"code": "c", "message": "m" * 2000, "partial": text})
+        record(facts | {"partial": text}, state="failed", error={"code": "c", "message": "m" * 2000})
         if failed
         else record(state="completed", result=text, facts=facts)
         for text, facts, failed in specs * copies
     ]
-    entries = views.wait_entries("codex", [(job, False) for job in jobs])
-    assert wire_size(views.waited("codex", entries)) <= 36_000
-    for job, entry in zip(jobs, entries, strict=True):
+    reply = VIEWS.waited(jobs)
+    assert wire_size(reply) <= 36_000
+    for job, entry in zip(jobs, reply.data["jobs"], strict=True):
         assert (entry["jobId"], entry["threadId"]) == (job.id, job.thread_id)
         assert job.error or entry["text"] == job.result[: entry["nextOffset"]]
-        assert ("output" in entry or "outputOmitted" in entry) == ("output" in job.facts)
+        assert ("output" in entry or "outputOmitted" in entry) == (job.outcome.output is not msgspec.UNSET)
 
 
 def test_a_long_list_of_changes_does_not_push_a_short_output_out():
     facts = {"output": {"ok": True}, "changedFiles": [{"path": "p" * 50, "status": "added"}] * 500}
-    page = views.result("codex", record(state="completed", facts=facts), 0).data
+    page = VIEWS.result(record(state="completed", facts=facts), 0).data
     assert page["output"] == {"ok": True}
     assert len(page["changedFiles"]) + page["changedFilesOmitted"] == 500
 
 
 def test_the_text_of_a_status_names_its_thread_and_its_error():
-    job = record(facts={"threadId": "a-thread"}).failed({"code": "a_code", "message": "m"})
-    text = views.status("codex", job).text
+    job = record({"threadId": "a-thread"}, state="failed", error={"code": "a_code", "message": "m"})
+    text = VIEWS.status(job).text
     assert "a-thread" in text and "a_code" in text
 
 
@@ -116,40 +124,8 @@ def test_the_text_of_a_status_names_its_thread_and_its_error():
 def test_a_status_is_small(unit, name):
     job = record(state="running", message=unit * 200, facts={"threadId": str(uuid.uuid4())})
     job.elapsed, job.cursor = 7000, 200
-    reply = views.status(name, job)
-    assert len(reply.text.encode()) + views.size(reply.data) <= 700
-
-
-def message(text, **fields):
-    return turn.ItemCompleted(turn.Item("agentMessage", text=text, **fields))
-
-
-TURN_EVENTS = st.one_of(
-    st.just(turn.TurnStarted(turn.NativeTurn("t"))),
-    st.sampled_from(["completed", "interrupted", "failed"]).map(
-        lambda status: turn.TurnCompleted(turn.NativeTurn("t", status))
-    ),
-    st.builds(
-        message, st.text(max_size=3), phase=st.sampled_from([None, "commentary", "final_answer"])
-    ),
-    st.just(message("A question?", phase="final_answer", delivery="async")),
-    st.just(turn.ItemStarted(turn.Item("agentMessage", text="A draft"))),
-    st.just(turn.Errored(turn.Failure("retrying"), True)),
-)
-
-
-@given(st.lists(TURN_EVENTS))
-def test_a_turn_ends_once_with_the_last_final_answer_before_that(events):
-    state = turn.Turn()
-    for event in events:
-        state = turn.advance(state, event)
-    ends = [n for n, event in enumerate(events) if isinstance(event, turn.TurnCompleted)]
-    counted = events[: ends[0]] if ends else events
-    said = [e.item for e in counted if isinstance(e, turn.ItemCompleted) and not e.item.delivery]
-    finals = [item for item in said if item.phase == "final_answer"]
-    assert state.answer == ((finals or said)[-1].text if said else "")
-    assert state.ending == (events[ends[0]].turn.status if ends else None)
-    assert (turn.error_of(state, {}) is None) == (state.ending == "completed")
+    reply = Views(name).status(job)
+    assert len(reply.text.encode()) + budget.size(reply.data) <= 700
 
 
 @given(st.lists(st.sampled_from(["accept", "report", "wait", "cancel", "fail", "finish"])))
@@ -157,14 +133,14 @@ def test_a_job_only_moves_forward_and_its_cursor_counts_each_change(steps):
     order = {"starting": 0, "running": 1, "canceling": 2}
 
     async def run():
-        job = Job(record(), Dialect("codex", "Codex", 7200, status_interval=30), None)
+        job = Job(record(), SimpleNamespace(driver=toy_agent.DRIVER, settings=Settings()), can_ask=True)
         for number, step in enumerate(steps):
             before = msgspec.structs.replace(job.snapshot())
             match step:
                 case "accept":
-                    await job.accept()
+                    job.emit(events.Accepted())
                 case "report":
-                    job.report(f"step {number}")
+                    job.emit(events.Phase(f"step {number}"))
                 case "wait":
                     await trio.sleep(20)
                 case "cancel":
@@ -172,8 +148,10 @@ def test_a_job_only_moves_forward_and_its_cursor_counts_each_change(steps):
                 case "fail":
                     job.stop(ToolError("broken", ""))
                 case "finish" if not job.concluding:
+                    if not job.stop_reason:
+                        job.emit(Answered("answer"))
                     job.concluding = True
-                    job.settle(job.conclusion(None if job.stop_reason else "answer", None))
+                    job.settle(job.conclusion(None))
             after = job.snapshot()
             assert order.get(after.state, 3) >= order.get(before.state, 3)
             assert after == before or not before.terminal

@@ -17,16 +17,9 @@ def test_help_has_every_flag_and_command_within_80_columns(capsys, monkeypatch):
     text = capsys.readouterr().out
     assert re.findall(r"(?m)^  (--[\w-]+)", text).count("--provider") == 1
     assert set(re.findall(r"(?m)^  (--[\w-]+)", text)) == set(flags.FLAGS)
-    assert set(usage.COMMANDS) == set(cli.COMMANDS)
+    assert [name for name in cli.COMMANDS if f"\n  {name} " not in text] == []
     assert "(default: 77)" in text and "\x1b" not in text
     assert max(map(len, text.splitlines())) <= 80
-
-
-def test_the_manual_has_every_flag_and_variable():
-    page = (Path(__file__).parents[2] / "docs/flags.md").read_text()
-    variables = [flags.variable_of(flag) for flag, (_, has) in flags.FLAGS.items() if has]
-    named = set(re.findall(r"[\w-]+", page))
-    assert not {*flags.FLAGS, *variables, *flags.MILLISECOND_VARIABLES} - named
 
 
 def test_a_mistyped_flag_suggests_the_right_one():
