@@ -218,7 +218,7 @@ class TurnPage(Struct, frozen=True):
     has_more: bool
 
 
-class Agent(Protocol):
+class Agent:
     """One agent at work in one project. Subclass it, and leave out what it is not capable of."""
 
     def open_thread(
@@ -229,6 +229,7 @@ class Agent(Protocol):
         Entering it sends no prompt and changes no file of the user's, so that the bridge can take
         its snapshot meanwhile. The caller of a `Resume` holds the thread's lease.
         """
+        raise NotImplementedError
 
     async def inspect(self, terms: Terms, choice: Choice) -> Inspection:
         """Ask no model. Raises the `ToolError` that would refuse such a turn."""
