@@ -15,7 +15,7 @@ from mcp_agents.settings import SANDBOXES, Settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Mapping, Sequence
+    from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 MAX_MILLISECONDS = 2**31 - 1
 
@@ -384,23 +384,33 @@ def _convert(flag: Flag, text: str, source: str) -> object:
         raise UsageError(f"{source} must be {error}") from None
 
 
-def _read_arguments(arguments: Sequence[str]) -> dict[str, object]:
-    given: dict[str, object] = {}
-    patterns: list[object] = []
+def split(arguments: Sequence[str]) -> Iterator[tuple[Flag, str, list[str]]]:
+    """Each flag with the text of its value, and the words that it was given in."""
     remaining = iter(arguments)
     for argument in remaining:
         name, equals, inline = argument.partition("=")
         if not (flag := FLAGS.get(name)):
             raise unknown(argument, [*FLAGS, "--help", "--version"])
-        text: str | None = inline
-        if not equals:
-            text = next(remaining, None) if flag.value else "true"
-        if text is None:
+        if equals or not flag.value:
+            yield flag, inline if equals else "true", [argument]
+        elif (text := next(remaining, None)) is not None:
+            yield flag, text, [argument, text]
+        else:
             raise UsageError(f"{name} needs a value")
-        given[name] = value = _convert(flag, text, name)
-        if name == REPEATABLE and isinstance(value, tuple):
+
+
+def providers_of(flag: Flag) -> tuple[str, ...]:
+    return next(group.providers for group in GROUPS if flag in group.flags)
+
+
+def _read_arguments(arguments: Sequence[str]) -> dict[str, object]:
+    given: dict[str, object] = {}
+    patterns: list[object] = []
+    for flag, text, _ in split(arguments):
+        given[flag.name] = value = _convert(flag, text, flag.name)
+        if flag.name == REPEATABLE and isinstance(value, tuple):
             patterns += value
-            given[name] = tuple(patterns)
+            given[flag.name] = tuple(patterns)
     return given
 
 

@@ -15,7 +15,7 @@ from mcp_agents.flags import UsageError
 from mcp_agents.jsonl import Json
 from mcp_agents.mcp import providers, token
 
-MARGIN = 270  # for the engine to load and the reply to travel; it makes the default 7500 s
+MARGIN = 270  # The engine must load and the reply must travel. It makes the default 7500 s.
 STDIO_KEYS = ("command", "args", "env", "env_vars", "cwd")
 HTTP_KEYS = ("url", "headersHelper", "http_headers_helper", "bearer_token_env_var", *HEADER_KEYS)
 PROJECT_NOTES = {
@@ -32,29 +32,46 @@ def _merged(old: list[object] | None, new: list[str]) -> list[object]:
     return [*(old or ()), *(item for item in new if item not in (old or ()))]
 
 
-def _bridge_flags(client: Client, old: Json) -> list[str]:
-    """The user's own flags stay: one of them may be what limits the agent."""
-    kept = [] if "url" in old else client.flags(old)
-    named = any(word.startswith("--provider") for word in kept)
-    return kept if named else ["--provider", client.provider, *kept]
+def _bridge_flags(client: Client, old: Json, given: list[str]) -> list[str]:
+    """The user's earlier flags stay unless given anew: one of them may be what limits the agent."""
+    new = [each for each in flags.split(given) if client.provider in flags.providers_of(each[0])]
+    replaced = {flag.setting for flag, _, _ in new}
+    earlier = [] if "url" in old else list(flags.split(client.flags(old)))
+    kept = [each for each in earlier if each[0].setting not in replaced]
+    words = [word for _, _, spelling in (*kept, *new) for word in spelling]
+    is_named = any(flag.name == "--provider" for flag, _, _ in kept)
+    return words if is_named else ["--provider", client.provider, *words]
 
 
-def _over_stdio(client: Client, old: Json, notes: list[str]) -> Json:
+def _check_given_flags(given: list[str], chosen: list[Client]) -> None:
+    for flag, _, _ in flags.split(given):
+        takers = [client for client in chosen if client.provider in flags.providers_of(flag)]
+        if flag.name in ("--provider", "--transport", "--http-port", "--http-token-file"):
+            raise UsageError(f"{flag.name} cannot follow --; see mcp-agents setup --help")
+        if not takers:
+            served = ", ".join(client.provider for client in chosen)
+            raise UsageError(f"{flag.name} is not a flag of --provider {served}; leave it out")
+        if len(takers) > 1 and flag.setting in ("model", "effort", "allowed_models"):
+            raise UsageError(f"{flag.name} suits only one agent; name the client whose entry it is")
+
+
+def _over_stdio(client: Client, old: Json, words: list[str], notes: list[str]) -> Json:
     if "url" in old:
         notes.append(f"Add the daemon's flags, such as --max-sandbox, to {client.label}'s args.")
-    program, *words = clients.own_command()
+    program, *before = clients.own_command()
     entry = {key: value for key, value in old.items() if key not in HTTP_KEYS}
-    return entry | {"command": program, "args": words + _bridge_flags(client, old)}
+    return entry | {"command": program, "args": before + words}
 
 
-def _over_http(client: Client, old: Json, options: Namespace, notes: list[str]) -> Json:
+def _over_http(client: Client, old: Json, words: list[str], options: Namespace, notes: list[str]) -> Json:
     file = token.location(options.http_token_file or client.settings(old).http_token_file)
     port = options.http_port or clients.daemon_port(old) or client.port
     helper = clients.helper_command(file)
-    daemon = [*clients.own_command(), *_bridge_flags(client, old), "--transport", "http"]
+    daemon = [*clients.own_command(), *words, "--transport", "http"]
     daemon += ["--http-port", str(port), "--http-token-file", str(file)]
-    more = ", with any other flags that it had" * ("url" in old)
-    more += ", with the variables that were in the entry's env" * bool(old.get("env"))
+    more = ", with any other flags that it had" if "url" in old else ""
+    if old.get("env"):
+        more += ", with the variables that were in the entry's env"
     notes.append(f"{client.label} needs this daemon running{more}:\n  {shlex.join(daemon)}")
     entry = {key: value for key, value in old.items() if key not in STDIO_KEYS}
     return entry | {"url": f"http://127.0.0.1:{port}/mcp", client.helper_key: shlex.join(helper)}
@@ -65,8 +82,13 @@ def _entry(client: Client, file: ConfigFile, options: Namespace, notes: list[str
     ours = client.is_ours(old)
     old = old if ours else {}
     http = options.http or ("url" in old and not options.stdio)
-    entry = _over_http(client, old, options, notes) if http else _over_stdio(client, old, notes)
-    if client.timeout(old) < (needed := clients.longest_call(client.settings(old))):
+    words = _bridge_flags(client, old, options.flags)
+    settings = client.settings({"command": "mcp-agents", "args": words})
+    if http:
+        entry = _over_http(client, old, words, options, notes)
+    else:
+        entry = _over_stdio(client, old, words, notes)
+    if client.timeout(old) < (needed := clients.longest_call(settings)):
         entry[client.timeout_key] = math.ceil(needed + MARGIN) * client.ticks
     if client is CLAUDE:
         return {"type": ""} | entry | {"type": "http" if http else "stdio"}
@@ -103,7 +125,8 @@ def _plan(client: Client, options: Namespace, notes: list[str]) -> list[ConfigFi
 
 
 def _options(arguments: list[str]) -> Namespace:
-    parser = Parser("setup")
+    about = "Register the bridge in Claude Code and Codex. Flags after -- go into their entries."
+    parser = Parser("setup", about)
     add = parser.add_argument
     add("client", nargs="?", choices=CLIENTS, help="default: each one that is installed")
     add("--scope", choices=clients.SCOPES, default="user", help="default: user")
@@ -114,7 +137,11 @@ def _options(arguments: list[str]) -> Namespace:
     add("--dry-run", action="store_true", help="show the changes, and make none")
     add("--remove", action="store_true", help="take the entry and its approvals out again")
     add("--force", action="store_true", help="even if the entry of that name is not ours")
-    options = parser.parse(arguments)
+    own = arguments.index("--") if "--" in arguments else len(arguments)
+    options = parser.parse(arguments[:own])
+    options.flags = arguments[own + 1 :]
+    if options.remove and options.flags:
+        raise UsageError("--remove takes the whole entry out; leave out the flags after --")
     given = {"--http-port": options.http_port, "--http-token-file": options.http_token_file}
     words = [f"{flag}={value}" for flag, value in given.items() if value is not None]
     flags.parse(words, os.environ)
@@ -131,6 +158,7 @@ def main(arguments: list[str]) -> int:
     installed = [name for name in CLIENTS if options.remove or shutil.which(name)]
     if not (names := [options.client] if options.client else installed):
         raise UsageError("neither claude nor codex is on PATH; install one, or name it")
+    _check_given_flags(options.flags, [CLIENTS[name] for name in names])
     notes: list[str] = []
     files = [file for name in names for file in _plan(CLIENTS[name], options, notes)]
     changed = {file: diff for file in files if (diff := file.diff())}
@@ -146,7 +174,8 @@ def main(arguments: list[str]) -> int:
     elif options.dry_run:
         show("Nothing was changed, as this was a dry run.")
     else:
-        show(f"Restart {labels}." + " `mcp-agents doctor` checks the rest." * (not options.remove))
+        way_on = "" if options.remove else " `mcp-agents doctor` checks the rest."
+        show(f"Restart {labels}.{way_on}")
     for note in notes:
         show(note)
     return 0
