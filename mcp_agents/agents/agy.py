@@ -1,22 +1,35 @@
 """Antigravity's `agy`, one prompt at a time."""
 
 import re
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from tempfile import TemporaryDirectory
 
 import msgspec
+import trio
 
 from mcp_agents import children, jsonl
+from mcp_agents.agents import events, program
+from mcp_agents.agents.api import (
+    Agent,
+    Answer,
+    Capabilities,
+    Choice,
+    Context,
+    Driver,
+    Host,
+    Origin,
+    Prompt,
+    Thread,
+    TurnNotActive,
+)
+from mcp_agents.agents.terms import AS_CONFIGURED, Terms
 from mcp_agents.errors import InvalidArguments, ToolError
-from mcp_agents.jobs.calls import blocking, plain_answer
-from mcp_agents.jobs.job import Dialect, Job, Plan
-from mcp_agents.jobs.runtime import Provider, Runtime
-from mcp_agents.providers import PING, headless
-from mcp_agents.providers.headless import Question, QuestionTool
-from mcp_agents.tools import as_json
+from mcp_agents.jsonl import as_json
 
-TIMEOUT = 300
-PROMPT_LIMIT = (128 << 10) - 2  # bytes in one argument on Linux, less its NUL and our space
+PROMPT_LIMIT = (128 << 10) - 2  # One argument has 128 KiB on Linux, with its NUL and our space.
+UNAVAILABLE = "gemini_cli_unavailable"
 INSTALL = "install or update the Antigravity CLI on the bridge's PATH, and sign in to it once"
 
 
@@ -25,62 +38,82 @@ class Output(msgspec.Struct):
     status: str = "SUCCESS"
     finished_reason: str | None = None
     denied_actions: list[object] | None = None
+    error: object = None
 
 
 _OUTPUT = msgspec.json.Decoder(Output)
-_REPORTS = re.compile(rb'"(status|response)"\s*:')
+_REPORTS = re.compile(rb'"(status|response)"\s*:|^\s*\{\s*"error"\s*:', re.MULTILINE)
 
 
-class Gemini(Runtime):
-    def dialect(self) -> Dialect:
-        return Dialect("gemini", "Gemini", self.settings.timeout or TIMEOUT)
+@dataclass(frozen=True)
+class Question:
+    context: Context
+    choice: Choice
+    host: Host
 
-
-def question(runtime: Gemini, arguments: Question) -> Plan:
-    runtime.check_sandbox("danger-full-access", "gemini, whose file tools have no sandbox,")
-    prompt, timeout = arguments.prompt, arguments.timeout or runtime.jobs.dialect.timeout
-    if len(prompt.encode()) > PROMPT_LIMIT or "\0" in prompt:
-        raise InvalidArguments(("prompt", f"must be at most {PROMPT_LIMIT} bytes, with no NUL"))
-    # It must give up before we do, or what it has written so far is lost.
-    patience = max(1, round(1000 * (timeout - min(5, timeout / 4))))
-    argv = ["agy", "--sandbox", "--disable-slash-commands", "--output-format", "json"]
-    argv += ["--print-timeout", f"{patience}ms", "-p", f" {prompt}" if prompt[0] == "-" else prompt]
-
-    async def work(job: Job) -> str:
+    async def run(self, prompt: Prompt) -> Answer:
+        host, argv = self.host, self._argv(prompt.text)
         # agy writes project files where it runs.
         with TemporaryDirectory(prefix="mcp-agents-gemini-", ignore_cleanup_errors=True) as cwd:
-            env = children.environment(PWD=cwd)
-            farewell = ["/bin/rm", "-rf", cwd], 5  # even if the bridge is killed
-            async with headless.open_cli(runtime, argv, cwd, env, INSTALL, farewell) as cli:
+            async with program.open_cli(
+                self.context,
+                argv,
+                cwd=cwd,
+                env=children.environment(PWD=cwd),
+                unavailable=UNAVAILABLE,
+                install=INSTALL,
+                farewell=(["/bin/rm", "-rf", cwd], 5),  # It runs even if the bridge is killed.
+            ) as cli:
                 cli.input.close()
-                await job.accept()
-                output = await _read(cli, job)
+                host.emit(events.Configured(model=self.choice.model, effort=self.choice.effort))
+                host.emit(events.Accepted())
+                # It prints nothing until it has finished, so its silence is not idleness.
+                host.emit(events.StepStarted("agy", "working"))
+                output = await _read(cli, host)
                 status = await cli.exit_status()
+                host.emit(events.StepEnded("agy"))
         for action in output.denied_actions or ():
-            job.warn(f"denied: {action if isinstance(action, str) else as_json(action)}")
-        job.partial = (output.response or "").rstrip()
+            named = action if isinstance(action, str) else as_json(action)
+            host.emit(events.Warned(f"denied: {named}"))
+        text = (output.response or "").rstrip()
         if error := failure(output, status, cli.stderr.tail(1000)):
+            host.emit(events.Partial(text))
             raise error
-        return job.partial
+        return Answer(text)
 
-    return Plan(work, timeout=timeout)
+    async def steer(self, text: str) -> None:
+        raise TurnNotActive
+
+    def _argv(self, text: str) -> list[str]:
+        if len(text.encode()) > PROMPT_LIMIT or "\0" in text:
+            raise InvalidArguments(("prompt", f"must be at most {PROMPT_LIMIT} bytes, with no NUL"))
+        # It must give up before we do, or what it has written so far is lost.
+        left = self.host.seconds_left
+        milliseconds = max(1, round(1000 * (left - min(5, left / 4))))
+        argv = ["agy", "--sandbox", "--disable-slash-commands", "--output-format", "json"]
+        argv += ["--print-timeout", f"{milliseconds}ms"]
+        if self.choice.model:
+            argv.append(f"--model={self.choice.model}")
+        if self.choice.effort:
+            argv.append(f"--effort={self.choice.effort}")
+        return [*argv, "-p", f" {text}" if text.startswith("-") else text]
 
 
-async def _read(cli: headless.Cli, job: Job) -> Output:
+async def _read(cli: program.Cli, host: Host) -> Output:
     """Stops at the end of its JSON, in case it never exits. Output with none is taken as text."""
     printed = bytearray()
     try:
         async for chunk in cli:
-            job.touch()
             printed += chunk
             if len(printed) > jsonl.FRAME_LIMIT:
                 raise ToolError("result_too_large", "agy printed over 10 MiB; ask for less")
             if chunk.rstrip().endswith(b"}") and (output := _report(printed)):
                 return output
-    finally:
-        job.partial = printed.decode(errors="replace")
+    except trio.Cancelled:
+        host.emit(events.Partial(printed.decode(errors="replace")))
+        raise
     status = "UNREADABLE" if _REPORTS.search(printed) else "SUCCESS"
-    return _report(printed) or Output(job.partial, status)
+    return _report(printed) or Output(printed.decode(errors="replace"), status)
 
 
 def _report(printed: bytearray) -> Output | None:
@@ -97,10 +130,13 @@ def failure(output: Output, status: int | None, stderr: str) -> ToolError | None
     if output.finished_reason == "print_timeout" or "[agy] print timeout after" in stderr:
         return ToolError("gemini_hard_timeout", "agy ran out of time; raise timeout_ms")
     if status and ("flag provided but not defined" in stderr or "unknown flag" in stderr):
-        return headless.unavailable("gemini", f"agy 1.1.9 or newer is needed{said}", INSTALL)
+        return ToolError(UNAVAILABLE, f"agy 1.1.9 or newer is needed{said}; {INSTALL}")
+    if output.error:
+        reason = output.error if isinstance(output.error, str) else as_json(output.error)
+        return ToolError("gemini_turn_failed", f"agy failed: {children.printable(reason)[:1000]}")
     unfinished = output.finished_reason in ("interrupted", "error") or output.status != "SUCCESS"
     if status or unfinished or "AGY_ERROR" in stderr:
-        what = headless.ending(status) if status else "did not finish"
+        what = program.ending(status) if status else "did not finish"
         return ToolError("gemini_turn_failed", f"agy {what}{said}; check that `agy` works alone")
     if not (output.response or "").strip():
         message = f"agy gave no answer{said}; check that it is signed in and needs no permission"
@@ -108,13 +144,31 @@ def failure(output: Output, status: int | None, stderr: str) -> ToolError | None
     return None
 
 
-GEMINI = QuestionTool(
-    "gemini",
-    "Ask Gemini one question and wait for the answer. It runs as the user has configured agy, in "
-    "an empty directory, so put all that it needs in the prompt. Only its commands are sandboxed.",
-    "writes",
-    Question,
-    blocking(question, plain_answer),
+@dataclass(frozen=True)
+class Agy(Agent):
+    context: Context
+
+    @asynccontextmanager
+    async def open_thread(
+        self, terms: Terms, choice: Choice, origin: Origin, host: Host
+    ) -> AsyncIterator[Thread]:
+        yield Question(self.context, choice, host)
+
+
+@asynccontextmanager
+async def open_agy(context: Context) -> AsyncIterator[Agy]:
+    yield Agy(context)
+
+
+DRIVER = Driver(
+    name="gemini",
+    label="Gemini",
+    program="agy",
+    capabilities=Capabilities(
+        sandboxes=(AS_CONFIGURED,),
+        why_no_more="its file tools have no sandbox",
+        works_in_cwd=False,
+    ),
+    open=open_agy,
+    timeout=300,
 )
-INSTRUCTIONS = "Get a second opinion from Google's Gemini, through the Antigravity CLI."
-PROVIDER = Provider(Gemini, INSTRUCTIONS, [PING, GEMINI], "agy")

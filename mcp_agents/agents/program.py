@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -9,7 +10,8 @@ from pathlib import Path
 import trio
 
 from mcp_agents import children, jsonrpc
-from mcp_agents.agents.api import Context
+from mcp_agents.agents.api import Context, Host
+from mcp_agents.agents.events import Warned
 from mcp_agents.errors import InvalidArguments, ToolError
 from supervisors import ProcessTree, open_companions, open_process_tree
 
@@ -41,6 +43,12 @@ class Cli(trio.abc.ReceiveStream):
             await self.stderr.ended.wait()
         return status
 
+    async def warn_of_strays(self, host: Host) -> None:
+        """Name what the CLI's commands have left running, as it ends with the turn."""
+        if names := await trio.to_thread.run_sync(_strays, self._tree.pid):
+            listed = ", ".join(sorted(names)[:5])
+            host.emit(Warned(f"still running when the turn ended, and so stopped: {listed}"))
+
     async def _feed(self) -> None:
         await self.input.drain(self._tree.stdin)
         await self._tree.stdin.aclose()
@@ -49,6 +57,19 @@ class Cli(trio.abc.ReceiveStream):
         await self._tree.wait()
         await trio.sleep(DRAIN)
         await self.aclose()
+
+
+def _strays(leader: int) -> set[str]:
+    """A process whose parent has gone is adopted by the keeper, which is the leader's parent."""
+    import psutil
+
+    names = set()
+    with suppress(psutil.Error):
+        for process in psutil.Process(psutil.Process(leader).ppid()).children():
+            with suppress(psutil.Error):
+                if process.pid != leader and process.status() != psutil.STATUS_ZOMBIE:
+                    names.add(children.printable(process.name()))
+    return names
 
 
 @asynccontextmanager
@@ -88,8 +109,30 @@ async def open_cli(
             raise InvalidArguments(fault) from None
         if not os.path.isdir(cwd):
             raise ToolError("cwd_not_found", f"cwd {cwd} is no longer a directory") from None
-        problem = f"{argv[0]} cannot start ({error.strerror})"
-        raise ToolError(unavailable, f"{problem}; {install}") from None
+        raise start_failure(error, argv[0], unavailable, install, env.get("PATH")) from None
+
+
+def start_failure(
+    error: OSError, program: str, code: str, install: str, path: str | None = None
+) -> ToolError:
+    """Installing is advised only where it would help."""
+    found = shutil.which(program, mode=os.F_OK, path=path)
+    cause, way_out = error.strerror, "call again"
+    if error.errno in (errno.EMFILE, errno.ENFILE):
+        way_out = "run fewer turns at once, or raise the limit of open files (ulimit -n)"
+    elif error.errno in (errno.EAGAIN, errno.ENOMEM):
+        way_out = "the machine is short of memory or processes, so run fewer turns at once"
+    elif error.errno == errno.ENOEXEC:
+        cause, way_out = f"{found} is not a program for this machine", install
+    elif error.errno in (errno.ENOENT, errno.EACCES) and found and not os.access(found, os.X_OK):
+        cause, way_out = f"{found} is not executable", "give it that permission with chmod +x"
+    elif error.errno == errno.ENOENT and found:
+        cause, way_out = f"the interpreter that {found} names is missing", install
+    elif error.errno == errno.ENOENT:
+        way_out = install
+    elif error.errno == errno.EACCES:
+        way_out = "check the permissions of the program and of cwd"
+    return ToolError(code, f"{program} cannot start ({cause}); {way_out}")
 
 
 def ending(status: int | None) -> str:

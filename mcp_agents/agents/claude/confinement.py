@@ -1,139 +1,347 @@
-"""From a policy to the flags, settings and environment that hold Claude to it.
+"""From a turn's terms to the flags, settings and environment that hold Claude Code to them.
 
-A Claude session remembers none of this, so it is built afresh for every turn.
+A Claude session remembers none of this, so it is worked out afresh for every turn. Files are read
+here, but none is written.
 """
 
 import os
-import shutil
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+import re
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
-from mcp_agents import state
-from mcp_agents.jobs.job import Job
-from mcp_agents.jobs.runtime import Runtime
-from mcp_agents.providers.claude import preferences, sandbox
-from mcp_agents.providers.claude.turn import Launch
-from mcp_agents.providers.headless import make_scratch
-from mcp_agents.providers.threads import Policy
-from mcp_agents.tools import Json
-from mcp_agents.workspace import git
+from mcp_agents import layout
+from mcp_agents.agents.claude import placeholders, rules, user
+from mcp_agents.agents.claude.carried import Setup, carry, merge, refusals
+from mcp_agents.agents.terms import Terms
+from mcp_agents.errors import ToolError
+from mcp_agents.jsonl import Json
+from mcp_agents.settings import Settings
 
-# With a snapshot, a fork would keep the rules of the thread that it came from.
-FLAGS = "--restricted --strict-mcp-config --disable-slash-commands --system-prompt-snapshot=off"
-CREDENTIALS = (
-    "ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN ANTHROPIC_CUSTOM_HEADERS ANTHROPIC_FOUNDRY_API_KEY "
-    "CLAUDE_CODE_OAUTH_TOKEN CLAUDE_CODE_OAUTH_REFRESH_TOKEN AWS_BEARER_TOKEN_BEDROCK "
-    "AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN OPENAI_API_KEY CODEX_API_KEY"
+# With an OS sandbox, commands are "sandboxed". Without one, read-only work has only the commands
+# that Claude Code knows to be harmless, or none if even those could be made to run a program.
+Shell = Literal["sandboxed", "filtered", "none"]
+
+READING_TOOLS = ("Read", "Glob", "Grep")
+WRITING_TOOLS = ("Edit", "Write", "NotebookEdit")
+WEB_TOOLS = ("WebFetch", "WebSearch")
+LEAVES_SANDBOX = "it could leave the sandbox that the call asked for"
+LOOPHOLES = (
+    "sandbox.allowAppleEvents",
+    "sandbox.enableWeakerNestedSandbox",
+    "sandbox.excludedCommands",
+    "sandbox.filesystem.disabled",
+    "sandbox.network.allowAllUnixSockets",
+    "sandbox.network.allowUnixSockets",
 )
+# The sandbox lets commands write in these, unless it is told otherwise.
+SHARED_SCRATCH = ("/tmp/claude", "~/.npm/_logs")
 INERT_GIT = "'core.hookspath=/dev/null' 'safe.barerepository=explicit'"
-DELEGATED = (
-    "Another coding agent gave you this task, and sees only your final message, so make that "
-    "complete. Nobody can answer questions or grant permissions. Do not delegate."
+NOBODY_TO_ASK = "Nobody can answer questions or grant permissions."
+BACKGROUND = "What a command leaves in the background ends with that command."
+FILTERED = (
+    "There is no OS sandbox here, so only commands that plainly just read are let through. Run git "
+    "plainly (git diff, git log), without -C, --no-pager or $(...)."
 )
-RULES = {
-    "read-only": "You may only read: do not change files, run tests, install anything or cause any "
-    "outside effect. Run git plainly (git diff, git log), without -C, --no-pager or $(...).",
-    "workspace-write": "You may write only in the working directory. Commands have no network. "
-    ".git and agent settings are read-only, so leave your changes uncommitted.",
-    "danger-full-access": "Your commands run without a sandbox.",
-}
 
 
-def _folders(cwd: Path) -> list[Path]:
-    """From the top of the repository, if there is one, down to `cwd`."""
-    chain = [cwd, *cwd.parents]
-    top = next((n for n, folder in enumerate(chain) if sandbox.is_repository(folder)), 0)
-    return chain[top::-1]
+@dataclass
+class Plan:
+    """How Claude Code is started."""
+
+    flags: list[str] = field(default_factory=list)
+    settings: Json = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)  # These beat the user's `env` setting too.
+    briefing: list[str] = field(default_factory=list)
+    mcp_servers: dict[str, Json] = field(default_factory=dict)
+    shell: Shell | None = None  # It is None if the turn is not confined.
+    network: bool | list[str] = True
+    writable: list[Path] = field(default_factory=list)  # These are beside `cwd`.
+    frozen: list[Path] = field(default_factory=list)
+    placeholders: dict[Path, list[Path]] = field(default_factory=dict)  # The keys are folders.
+    left_out: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def add(self, settings: Json) -> None:
+        self.settings = merge(self.settings, settings)
+
+    def allow(self, *allowed: str) -> None:
+        self.add({"permissions": {"allow": list(allowed)}})
+
+    def deny(self, *denied: str) -> None:
+        self.add({"permissions": {"deny": list(denied)}})
+
+    def take(self, name: str, reason: str = "") -> object:
+        """Remove a setting such as `sandbox.enabled`. With a reason, the user is told of it."""
+        path, _, key = name.rpartition(".")
+        table = lookup(self.settings, path) if path else self.settings
+        value = table.pop(key, None) if isinstance(table, dict) else None
+        if value and reason:
+            self.left_out[name] = reason
+        return value
 
 
-async def _shared_git_dirs(top: Path) -> list[Path]:
-    """Claude would let commands in a linked worktree write to the main repository."""
-    try:
-        found = await git.discover(top) if (top / ".git").is_file() else None
-    except git.FAILURES:
-        return []
-    return [found.common_dir] if found else []
+def lookup(settings: object, name: str) -> object:
+    for key in name.split("."):
+        settings = settings.get(key) if isinstance(settings, dict) else None
+    return settings
 
 
-def _enable_sandbox(settings: Json, hidden: list[Path], frozen: list[Path], writable: bool) -> None:
-    filesystem = settings["sandbox"]["filesystem"]
-    filesystem["denyRead"] += [*hidden, preferences.config_dir() / "projects"]  # transcripts too
-    filesystem["denyWrite"] += frozen
-    settings["sandbox"] |= {
+def as_configured(setup: Setup, terms: Terms) -> Plan:
+    """Claude Code itself asks for trust only at a terminal, and otherwise obeys any folder."""
+    plan = Plan()
+    trees = [terms.cwd / ".claude" / name for name in ("agents", "commands", "skills")]
+    servers = [folder / ".mcp.json" for folder in (terms.cwd, *terms.cwd.parents)]
+    is_home = (terms.cwd / ".claude").resolve() == user.config_dir()
+    has_setup = setup.untrusted or any(map(os.path.exists, servers if is_home else servers + trees))
+    if has_setup and not setup.is_trusted:
+        plan.flags.append("--setting-sources=user")
+        for source in setup.untrusted:
+            plan.add(refusals(source))
+        plan.warnings.append(
+            f"you have not trusted {terms.cwd}, so Claude's settings and instructions there were "
+            "not loaded; run claude there once, and accept its question"
+        )
+    return plan
+
+
+def confine(setup: Setup, terms: Terms, settings: Settings, shell: Shell) -> Plan:
+    carried = carry(setup, terms, settings.mcp_servers)
+    plan = Plan(settings=carried.settings, left_out=carried.left_out)
+    # Claude Code then looks for the user's settings in another file, which is absent.
+    plan.env = {"CLAUDE_CODE_USE_COWORK_PLUGINS": "1", "CLAUDE_CODE_PLUGIN_DIRS": ""}
+    # With a snapshot, a fork would keep the briefing of the thread that it came from.
+    plan.flags = ["--system-prompt-snapshot=off", "--no-chrome"]
+    plan.placeholders[terms.cwd] = []
+    allowed = msgspec.convert(plan.settings, user.Known).permissions.allow
+    plan.take("permissions.allow")
+    plan.take("permissions.defaultMode", "the call's sandbox takes its place")
+
+    if not terms.is_confined:
+        tools = _full_access(plan, setup)
+    elif terms.sandbox == "workspace-write":
+        _enable_sandbox(plan, setup, terms)
+        tools = _workspace_write(plan, setup, terms)
+        tools += _open_network(plan, setup, allowed, settings.workspace_network)
+    elif shell == "sandboxed":
+        _enable_sandbox(plan, setup, terms)
+        tools = _read_only(plan, setup, terms)
+    else:
+        tools = _without_sandbox(plan, setup, terms, shell)
+    if terms.is_confined:
+        _hide(plan, terms)
+        if set(allowed) - set(plan.settings["permissions"].get("allow", ())):
+            plan.left_out["permissions.allow"] = LEAVES_SANDBOX
+    _name_servers(plan, carried.mcp_servers, settings.mcp_servers)
+    if settings.mcp_servers:
+        tools.append("ToolSearch")
+    plan.flags.append(f"--tools={','.join(tools)}")
+    plan.briefing.insert(0, terms.briefing(network=plan.network, writable=plan.writable))
+    return plan
+
+
+def _full_access(plan: Plan, setup: Setup) -> list[str]:
+    for source in setup.applied:
+        if source.known.permissions.disableBypassPermissionsMode:
+            raise ToolError(
+                "sandbox_not_allowed",
+                f"{source.file} has disableBypassPermissionsMode, which rules out "
+                "danger-full-access; use workspace-write",
+            )
+    sandbox = msgspec.convert(plan.settings, user.Known).sandbox
+    denied = [*sandbox.filesystem.denyRead, *sandbox.filesystem.denyWrite]
+    denied += [*sandbox.network.deniedDomains, *(file.path for file in sandbox.credentials.files)]
+    if sandbox.enabled and (denied or not sandbox.allowUnsandboxedCommands):
+        plan.warnings.append("Claude's commands stayed in the sandbox that your settings demand")
+        plan.briefing.append("However, the user's own sandbox settings still apply.")
+    else:
+        plan.add({"sandbox": {"enabled": False}})
+    tools = [*READING_TOOLS, *WRITING_TOOLS, *WEB_TOOLS, "Bash", "Skill"]
+    plan.allow(*tools)
+    plan.flags += ["--permission-mode=acceptEdits", "--add-dir=/"]
+    return tools
+
+
+def _enable_sandbox(plan: Plan, setup: Setup, terms: Terms) -> None:
+    plan.shell = "sandboxed"
+    for name in (*LOOPHOLES, "sandbox.enabledPlatforms"):
+        plan.take(name, LEAVES_SANDBOX)
+    filesystem = plan.settings["sandbox"]["filesystem"]
+    reopened = [path for path in filesystem.get("allowRead", ()) if terms.may_read(Path(path))]
+    # The bridge lets commands read build folders, which people deny only to save tokens.
+    for source in (setup.own, *setup.trusted, *setup.untrusted):
+        for denial in source.denials([terms.top, terms.cwd]):
+            path = Path(denial.folder, denial.pattern.removeprefix("**/"))
+            if path.is_relative_to(terms.top) and os.path.isdir(path) and terms.may_read(path):
+                reopened.append(str(path))
+    filesystem["allowRead"] = reopened
+    variables = [{"name": name, "mode": "deny"} for name in terms.hidden_variables]
+    sandbox = {
         "enabled": True,
         "failIfUnavailable": True,
         "allowUnsandboxedCommands": False,
-        "autoAllowBashIfSandboxed": writable,
-        "credentials": {"envVars": [{"name": n, "mode": "deny"} for n in CREDENTIALS.split()]},
+        "autoAllowBashIfSandboxed": True,
+        "credentials": {"envVars": variables},
+        "network": {"strictAllowlist": True},
     }
+    plan.add({"sandbox": sandbox, "permissions": {"blockWritesOutsideWorkingDirectories": True}})
+    plan.allow(*READING_TOOLS, "Bash", "Skill")
+    plan.briefing.append(BACKGROUND)
+    _freeze(plan, [path for each in SHARED_SCRATCH if (path := Path(each).expanduser()).exists()])
 
 
-def _deny(tool: str, paths: list[Path]) -> list[str]:
-    return [
-        f"{tool}({preferences.pattern(path)}{below})" for path in paths for below in ("", "/**")
-    ]
+def writable_folders(settings: Json, base: Path) -> list[Path]:
+    """Where these settings let Claude write, beside its working folder."""
+    known = msgspec.convert(settings, user.Known)
+    listed = [*known.permissions.additionalDirectories, *known.sandbox.filesystem.allowWrite]
+    folders = [Path(rules.sandbox_path(path, base)) for path in listed]
+    for rule in known.permissions.allow:
+        folders += [Path(each.folder) for each in rules.rule_denials(rule, base, [base], "Edit")]
+    return list(dict.fromkeys(folders))
 
 
-@asynccontextmanager
-async def confine(runtime: Runtime, job: Job, policy: Policy) -> AsyncIterator[Launch]:
-    """Leave the block only when Claude has stopped."""
-    cwd, mode, effort = Path(policy.cwd), policy.sandbox, policy.effort or ""
-    folders, hidden = _folders(cwd), sandbox.hidden_paths(runtime)
-    top = folders[0]
-    origin = [Path(policy.worktree.origin)] if policy.worktree else []  # It has the local settings.
-    settings = preferences.carried_settings(list({runtime.project.root, *origin, *folders}))
-    settings["disableAllHooks"] = True
-    # Here, because the variable beats --effort, and the user's settings beat our environment.
-    settings["env"]["CLAUDE_CODE_EFFORT_LEVEL"] = effort
-    env = {
-        "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1",
-        "PATH": os.pathsep.join(git.program_path()),
-    }
-    added = [cwd]
-    tools = "Read,Glob,Grep,Bash,Edit,Write"
-    flags = [*FLAGS.split(), "--permission-mode=acceptEdits", "--allowedTools=Bash"]
+def _managed_folders(setup: Setup, cwd: Path) -> list[Path]:
+    return [folder for source in setup.managed for folder in writable_folders(source.raw, cwd)]
 
-    if mode == "danger-full-access":
-        added.append(Path("/"))
-    elif mode == "workspace-write":  # Every added folder is writable, so the top is not added.
-        frozen = sandbox.guarded_paths(cwd, runtime.project.root) + await _shared_git_dirs(top)
-        _enable_sandbox(settings, hidden, frozen, writable=True)
-        settings["permissions"]["deny"] += _deny("Read", hidden) + _deny("Edit", frozen)
-    else:
-        added = list(filter(runtime.contains, folders))
-        tools, flags = "Read,Glob,Grep,Bash", [*FLAGS.split(), "--permission-mode=dontAsk"]
-        settings["permissions"]["deny"] += _deny("Read", hidden)
-        exposed = any(top.is_relative_to(path) or top in path.parents for path in hidden)
-        if not await sandbox.sandbox_problem():
-            frozen = [top, *await _shared_git_dirs(top)]
-            _enable_sandbox(settings, hidden, frozen, writable=False)
-        elif exposed or await sandbox.git_runs_programs(top):
-            tools = "Read,Glob,Grep"
-            job.warn("Claude had no shell: this folder needs an OS sandbox, and there is none")
-        else:  # Only the command filter holds, so git must stay in the repository just checked.
-            inherited = os.environ.get("GIT_CONFIG_PARAMETERS", "")
-            env["GIT_CONFIG_PARAMETERS"] = f"{inherited} {INERT_GIT}".strip()
-            env |= {"GIT_OPTIONAL_LOCKS": "0", "CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR": "1"}
 
-    rules = f"{DELEGATED} {RULES[mode]}\n\n{preferences.instructions(folders, added, hidden)}"
-    async with AsyncExitStack() as stack:
-        try:
-            draft = make_scratch(runtime, "launches")
-            stack.callback(shutil.rmtree, draft, ignore_errors=True)
-            state.write_atomically(draft / "settings", msgspec.json.encode(settings, enc_hook=str))
-            state.write_atomically(draft / "rules", rules.encode())
-            await stack.enter_async_context(sandbox.tidied(runtime, cwd))
-        except OSError as error:
-            raise runtime.state_error(error) from None
-        flags += [f"--tools={tools}", *(f"--add-dir={folder}" for folder in added)]
-        flags += [f"--settings={draft}/settings", f"--append-system-prompt-file={draft}/rules"]
-        yield Launch(
-            policy.cwd,
-            policy.model or (runtime.settings.model or "claude-fable-5-1"),
-            effort,
-            flags,
-            env,
+def _freeze(plan: Plan, paths: list[Path]) -> None:
+    plan.frozen += paths
+    plan.add({"sandbox": {"filesystem": {"denyWrite": list(map(str, paths))}}})
+    plan.deny(*(rule for path in paths for rule in rules.deny("Edit", path)))
+
+
+def _read_only(plan: Plan, setup: Setup, terms: Terms) -> list[str]:
+    for name in ("permissions.additionalDirectories", "sandbox.filesystem.allowWrite"):
+        plan.take(name, "the turn is read-only")
+    _close_network(plan, "the turn is read-only")
+    git_dir = [layout.common_git_dir(terms.top)] if layout.is_checkout(terms.top) else []
+    _freeze(plan, [terms.top, *git_dir, *_managed_folders(setup, terms.cwd)])
+    plan.flags.append("--permission-mode=dontAsk")
+    return [*READING_TOOLS, "Bash", "Skill"]
+
+
+def _workspace_write(plan: Plan, setup: Setup, terms: Terms) -> list[str]:
+    extra = [*writable_folders(plan.settings, terms.cwd), *_managed_folders(setup, terms.cwd)]
+    plan.writable = [folder for folder in extra if not folder.is_relative_to(terms.cwd)]
+    plan.placeholders[terms.cwd] += [terms.cwd / name for name in placeholders.BUILT_IN]
+    frozen = [user.config_dir()]  # Claude's file tools could write its memory there.
+    # Claude Code would let commands in a linked worktree write in the main repository.
+    frozen += [layout.common_git_dir(terms.top)] if layout.is_checkout(terms.top) else []
+    for folder in filter(os.path.isdir, (terms.cwd, *map(Path.resolve, plan.writable))):
+        guarded = terms.guarded_in(folder)
+        frozen += [*guarded, *(path for path in terms.hidden if path.is_relative_to(folder))]
+        plan.placeholders.setdefault(folder, []).extend(guarded)
+    for folder in map(Path.resolve, plan.writable):
+        if any(map(folder.is_relative_to, (*terms.guarded_paths, *terms.hidden))):
+            frozen.append(folder)
+    _freeze(plan, [path for path in frozen if path not in terms.cwd.parents])
+    plan.flags.append("--permission-mode=acceptEdits")
+    return [*READING_TOOLS, *WRITING_TOOLS, "Bash", "Skill"]
+
+
+def _close_network(plan: Plan, reason: str) -> None:
+    network = plan.settings["sandbox"]["network"]
+    for key in network.keys() - {"deniedDomains", "strictAllowlist"}:
+        plan.take(f"sandbox.network.{key}", reason)
+    network["deniedDomains"] = ["*"]  # An administrator's list of domains would open it again.
+    plan.network = False
+
+
+def _open_network(plan: Plan, setup: Setup, allowed: list[str], flag: bool | None) -> list[str]:
+    """Returns the tools that reach the web."""
+    if flag is False:
+        _close_network(plan, "--claude-workspace-network is false")
+        return []
+    web = [rule for rule in allowed if rule.partition("(")[0] in WEB_TOOLS]
+    if flag:
+        web = list(WEB_TOOLS)
+        plan.add({"sandbox": {"network": {"allowedDomains": ["*"]}}})
+    plan.allow(*web)
+    plan.network = network_of(plan.settings, *(source.raw for source in setup.managed))
+    return [tool for tool in WEB_TOOLS if any(rule.startswith(tool) for rule in web)]
+
+
+def network_of(ours: Json, *managed: Json) -> bool | list[str]:
+    """What sandboxed commands can reach under these settings."""
+    sources = [msgspec.convert(each, user.Known) for each in (ours, *managed)]
+    denied = [domain for each in sources for domain in each.sandbox.network.deniedDomains]
+    if any(each.sandbox.network.allowManagedDomainsOnly for each in sources[1:]):
+        sources = sources[1:]
+    domains = []
+    for each in sources:
+        domains += each.sandbox.network.allowedDomains
+        domains += re.findall(r"^WebFetch\(domain:(.+)\)$", "\n".join(each.permissions.allow), re.M)
+    if "*" in denied:
+        return False
+    return "*" in domains or sorted(set(domains) - set(denied)) or False
+
+
+def _without_sandbox(plan: Plan, setup: Setup, terms: Terms, shell: Shell) -> list[str]:
+    """Only Claude Code's filter of commands holds, so nothing may be able to approve one."""
+    plan.settings["sandbox"] = {"enabled": False}
+    plan.network = False
+    plan.take("permissions.additionalDirectories", "there is no OS sandbox")
+    plan.left_out["skills"] = "there is no OS sandbox, and a skill can approve commands"
+    plan.flags += ["--permission-mode=dontAsk", f"--add-dir={terms.top}"]
+    may_approve = any(source.known.hooks.get("PreToolUse") for source in setup.applied)
+    may_approve |= any(source.known.permissions.allow for source in setup.managed)
+    is_exposed = any(terms.top.is_relative_to(p) or terms.top in p.parents for p in terms.hidden)
+    if shell == "none" or may_approve or is_exposed or _denies_inside(terms):
+        plan.shell = "none"
+        plan.warnings.append(
+            "Claude had no shell: with this folder and these settings it needs an OS sandbox, and "
+            "there is none"
         )
+        plan.briefing.append("However, you have no shell in this turn.")
+        return list(READING_TOOLS)
+    plan.shell = "filtered"
+    plan.briefing.append(FILTERED)
+    # Git must stay in the repository whose config was checked.
+    inherited = os.environ.get("GIT_CONFIG_PARAMETERS", "")
+    plan.env["GIT_CONFIG_PARAMETERS"] = f"{inherited} {INERT_GIT}".strip()
+    plan.env |= {"GIT_OPTIONAL_LOCKS": "0", "CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR": "1"}
+    return [*READING_TOOLS, "Bash"]
+
+
+def _denies_inside(terms: Terms) -> bool:
+    """The filter would let `grep -r` or `git show` print a denied file."""
+    for denial in terms.denials:
+        folder = Path(denial.folder)
+        if denial.pattern and terms.top.is_relative_to(folder):
+            return True
+        if folder.is_relative_to(terms.top) and os.path.lexists(folder):
+            return True
+    return False
+
+
+def _hide(plan: Plan, terms: Terms) -> None:
+    literal = [
+        *map(str, terms.hidden),
+        *(each.folder for each in terms.denials if not each.pattern),
+    ]
+    plan.deny(*(rule for path in literal for rule in rules.deny("Read", path)))
+    for denial in terms.denials:
+        if denial.pattern:
+            plan.deny(*rules.deny("Read", denial.folder, denial.pattern))
+    if plan.shell == "sandboxed":
+        transcripts = str(user.config_dir() / "projects")
+        plan.add({"sandbox": {"filesystem": {"denyRead": [*literal, transcripts]}}})
+
+
+def _name_servers(plan: Plan, servers: dict[str, Json], named: tuple[str, ...]) -> None:
+    managed_file = user.managed_dir() / "managed-mcp.json"
+    if managed_file.exists():  # Claude Code then has only these, and refuses to be given others.
+        managed = user.read_object(managed_file).get("mcpServers") or {}
+        plan.add({"deniedMcpServers": [{"serverName": n} for n in managed if n not in named]})
+        plan.env["ENABLE_CLAUDEAI_MCP_SERVERS"] = "false"
+        available = set(managed)
+    else:
+        plan.flags.append("--strict-mcp-config")
+        plan.mcp_servers, available = servers, set(servers)
+    for name in named:
+        if name in available:
+            plan.allow("mcp__" + re.sub(r"[^\w-]", "_", name, flags=re.ASCII))
+        else:
+            plan.warnings.append(f"Claude Code has no MCP server {name} for this folder")

@@ -1,225 +1,223 @@
-"""One turn of Claude Code: up to three runs of the CLI, reported to a job."""
+"""What Claude Code's stream adds up to, and whether to try again. No I/O happens here.
 
-import uuid
-from collections.abc import Sequence
+An attempt is one run of the CLI. It is over when every message sent has had its result, when a
+result is an error, or when the credentials have been rejected too often to be worth waiting for.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Literal
 
-from mcp_agents import children, jsonl
-from mcp_agents.errors import InvalidArguments, ToolError
-from mcp_agents.jobs.job import Job
-from mcp_agents.jobs.runtime import Runtime
-from mcp_agents.providers import headless
-from mcp_agents.providers.claude import events
-from mcp_agents.providers.claude.events import Assistant, Attempt, RateLimit, Result, System
-from mcp_agents.providers.threads import validated_output
-from mcp_agents.tools import Json, as_json
+from mcp_agents import children
+from mcp_agents.agents import events
+from mcp_agents.agents.claude.stream import (
+    Assistant,
+    Block,
+    Frame,
+    Other,
+    RateLimit,
+    Result,
+    Streamed,
+    System,
+    User,
+)
+from mcp_agents.agents.events import ALIVE, Event
+from mcp_agents.jsonl import as_json
 
-STREAMING = "-p --input-format stream-json --output-format stream-json --verbose"
-FALLBACK_MODEL = "claude-opus-5"
+# The CLI would go on for three minutes. One or two rejections may be a token being refreshed.
+MAX_REJECTIONS = 3
+MAX_NAMED_DENIALS = 5
 PARTIAL_LIMIT = 4000
-INSTALL = "install Claude Code (npm install -g @anthropic-ai/claude-code) on the bridge's PATH"
-PHASES = {
+COMPACTION = "compaction"
+LABELS = {
     "Bash": "running a command",
     **dict.fromkeys(("Read", "Glob", "Grep"), "reading files"),
-    **dict.fromkeys(("Edit", "Write"), "editing files"),
+    **dict.fromkeys(("Edit", "Write", "NotebookEdit"), "editing files"),
 }
 
 
-@dataclass(frozen=True)
-class Launch:
-    cwd: str
-    model: str
-    effort: str
-    flags: Sequence[str] = ()
-    env: dict[str, str] = field(default_factory=dict)
-    session: Sequence[str] = ("--no-session-persistence",)
-    schema: Json | None = None
-    harmless: bool = False  # as for `next_step`
+@dataclass
+class Attempt:
+    unanswered: set[str] = field(default_factory=set)  # These are the ids of messages sent.
+    results: list[Result] = field(default_factory=list)
+    answers: list[str] = field(default_factory=list)
+    began: bool = False
+    model_spoke: bool = False
+    tool_ran: bool = False
+    command_ran: bool = False
+    rejections: int = 0
+    resets_at: str | None = None
+    last_message_id: str = ""
+    _model: str = ""
+    _partial: str = ""
+    _said: list[str] = field(default_factory=list)  # This is the text since the last tool call.
+    _was_cut: bool = False
+    _is_compacting: bool = False
 
+    def hear(self) -> None:
+        self.model_spoke, self.rejections = True, 0
 
-class Turn:
-    def __init__(self, runtime: Runtime, job: Job, launch: Launch, prompt: str) -> None:
-        self._runtime = runtime
-        self._job = job
-        self._launch = launch
-        self._messages = [prompt]
-        self._attempts: list[Attempt] = []
-        self._listener: headless.Cli | None = None
-
-    async def run(self) -> str:
-        self._job.steer = self._steer
-        try:
-            return await self._run()
-        finally:
-            self._job.steer = None
-
-    async def _run(self) -> str:
-        job, launch, model = self._job, self._launch, self._launch.model
-        # A task left in the background would turn the answer into a promise of one.
-        env = children.environment(CLAUDE_CODE_DISABLE_BACKGROUND_TASKS="1", **launch.env)
-        while True:
-            argv = self._argv(model)
-            async with headless.open_cli(self._runtime, argv, launch.cwd, env, INSTALL) as cli:
-                attempt = await self._attempt(cli)
-                step = events.next_step(self._attempts, harmless=launch.harmless)
-                try:
-                    if step == "stop":
-                        job.steer = None  # The CLI lives a moment longer, but nobody listens.
-                        job.answer = await self._conclude(attempt, cli)
-                        return job.answer
-                finally:
-                    if attempt.over and not attempt.unanswered:
-                        cli.input.close()
-                        await cli.exit_status()  # It still has its transcript to write.
-            if step == "switch":
-                job.warn(f"{model} needs usage credits, so the account's default model was used")
-                model = "default"
-            job.partial = ""
-            job.report("trying again")
-
-    def _argv(self, model: str) -> list[str]:
-        launch = self._launch
-        argv = ["claude", *STREAMING.split(), "--include-partial-messages"]
-        argv += [f"--model={model}", f"--effort={launch.effort}"]
-        if launch.model == (
-            self._runtime.settings.model or "claude-fable-5-1"
-        ):  # not one that the caller chose
-            argv.append(f"--fallback-model={FALLBACK_MODEL}")
-        if launch.schema is not None:
-            argv.append(f"--json-schema={as_json(launch.schema)}")
-        thread_id = self._job.record.thread_id
-        session = [f"--resume={thread_id}"] if thread_id and self._attempts else launch.session
-        return [*argv, *session, *launch.flags]
-
-    async def _attempt(self, cli: headless.Cli) -> Attempt:
-        self._attempts.append(attempt := Attempt())
-        self._job.attempts = len(self._attempts)
-        self._listener = cli
-        for text in self._messages:
-            self._send(text)
-        async for lines in jsonl.Batches(cli, jsonl.CHILD_LINE_LIMIT):
-            self._job.touch()
-            for line in lines:
-                if isinstance(line, jsonl.Oversized):
-                    message = "Claude printed over 64 MiB at once; ask for a file instead"
-                    raise ToolError("result_too_large", message)
-                if line.startswith(events.DELTA):  # nearly all lines, and all alike to us
-                    attempt.hear()
-                else:
-                    attempt.take(event := events.parse(line))
-                    self._show(event)
-            if attempt.began and not self._job.accepted:
-                await self._job.accept()
-            if attempt.over:
-                break
-        self._listener = None
-        return attempt
-
-    def _send(self, text: str) -> None:
-        if self._listener:
-            self._attempts[-1].unanswered.add(message_id := str(uuid.uuid4()))
-            # Without the space, the CLI would take "/clear ..." for a command of its own.
-            message = {"role": "user", "content": f" {text}" if text.startswith("/") else text}
-            frame = {"type": "user", "uuid": message_id, "message": message}
-            self._listener.input.put(jsonl.encode(frame))
-
-    async def _steer(self, text: str) -> Json:
-        if not text.strip():
-            raise InvalidArguments(("prompt", "must be non-blank text"))
-        self._messages.append(text)
-        self._send(text)
-        return {}
-
-    def _show(self, event: events.Event) -> None:
-        job = self._job
-        match event:
-            case System(subtype="init"):
-                for server in event.mcp_servers:
-                    if server.get("status") == "failed":
-                        job.warn(f"Claude's MCP server {server.get('name')} failed to start")
-            case System(subtype="api_retry"):
-                job.report("waiting to retry the API")
-            case System(subtype="model_fallback"):
-                job.warn(f"{event.original_model} was unavailable; tried {event.fallback_model}")
+    def take(self, frame: Frame) -> list[Event]:
+        """Returns what the bridge is to be told."""
+        match frame:
+            case System():
+                return list(self._take_system(frame))
+            case Streamed():
+                self.hear()
+                if frame.event.delta.stop_reason == "max_tokens" and not frame.parent_tool_use_id:
+                    self._was_cut = True
+                return [ALIVE]
+            case Other(type="assistant" | "tool_progress"):  # Unreadable counts as the worst.
+                self.model_spoke = self.tool_ran = True
+                return [ALIVE]
+            case Assistant(is_real=True):
+                self.hear()
+                self.tool_ran |= any("tool_use" in block.type for block in frame.message.content)
+                return [ALIVE] if frame.parent_tool_use_id else list(self._take_message(frame))
+            case User(parent_tool_use_id=None) if isinstance(frame.message.content, list):
+                ended = (block.tool_use_id for block in frame.message.content)
+                return [events.StepEnded(step) for step in ended if step]
             case RateLimit(rate_limit_info={"status": "allowed_warning"}):
-                job.warn("the Claude account is close to its usage limit")
-            case Assistant(is_real=True, parent_tool_use_id=None):
-                job.facts["model"] = event.message.model
-                for block in event.message.content:
-                    if block.type == "tool_use":
-                        job.command = str(block.input.get("command", ""))
-                        job.report(PHASES.get(block.name, "using a tool"))
-                    elif block.text:
-                        job.comment(block.text)
-                        job.partial = f"{job.partial}\n\n{block.text}"[-PARTIAL_LIMIT:].lstrip()
-            case events.Other(type="user"):
-                job.command = ""
-                job.report("working")
+                return [events.Warned("the Claude account is close to its usage limit")]
+            case RateLimit(rate_limit_info={"status": "rejected", "resetsAt": int(seconds)}):
+                self.resets_at = datetime.fromtimestamp(seconds, UTC).isoformat()
             case Result():
-                job.facts["usage"] = events.usage(self._attempts)
-                for denial in event.permission_denials:
-                    given = denial.get("tool_input") or {}
-                    target = given.get("command") or given.get("file_path") or ""
-                    job.warn(f"denied: {denial.get('tool_name')} {target}".rstrip())
+                return list(self._take_result(frame))
+        return []
 
-    async def _conclude(self, attempt: Attempt, cli: headless.Cli) -> str:
-        if not attempt.over:
-            raise _lost(attempt, headless.ending(await cli.exit_status()), cli.stderr.tail(500))
-        last, schema = attempt.results[-1], self._launch.schema
-        if last.is_error:
-            raise _failure(last, switched=any(each.needs_credits for each in self._attempts[:-1]))
-        if attempt.is_empty:
-            done = "ran tools, so it was not asked again" if attempt.tool_ran else "was asked twice"
-            message = (
-                f"Claude gave no answer, and {done}; check the workspace and reword the prompt"
-            )
-            raise ToolError("claude_empty_answer", message)
-        if schema is None:
-            return attempt.text
-        given = last.structured_output
-        answer = last.result or "" if given is None else as_json(given)
-        self._job.facts["output"] = validated_output(schema, answer)
-        return answer
+    def _take_system(self, frame: System) -> Iterator[Event]:
+        match frame.subtype:
+            case "init" if not self.began:
+                self.began = True
+                yield events.Accepted()
+                for server in frame.mcp_servers:
+                    if (status := server.get("status")) in ("failed", "needs-auth"):
+                        problem = "failed to start" if status == "failed" else "needs a login"
+                        yield events.Warned(f"Claude's MCP server {server.get('name')} {problem}")
+            case "api_retry":
+                if frame.error_status == 401:
+                    self.rejections += 1
+                    if self.rejections == MAX_REJECTIONS:
+                        self.results.append(Result(is_error=True, api_error_status=401))
+                cause = "Claude's API cannot be reached"
+                if frame.error_status:
+                    cause = f"Claude's API answers {frame.error_status} ({frame.error})"
+                yield events.Retrying(cause, self.resets_at)
+            case "model_fallback":
+                tried = f"tried {frame.fallback_model}"
+                yield events.Warned(f"{frame.original_model} was unavailable; {tried}")
+            case "informational" if frame.level == "warning":
+                yield events.Warned(children.printable(str(frame.content))[:500])
+            case "status" if self._is_compacting != (frame.status == "compacting"):
+                self._is_compacting = not self._is_compacting
+                if self._is_compacting:
+                    yield events.StepStarted(COMPACTION, "summarising the thread")
+                else:
+                    yield events.StepEnded(COMPACTION)
+
+    def _take_message(self, frame: Assistant) -> Iterator[Event]:
+        self.last_message_id = frame.uuid
+        if frame.message.model != self._model:
+            self._model = frame.message.model
+            yield events.Configured(model=self._model)
+        for block in frame.message.content:
+            if block.type == "tool_use":
+                yield from self._take_tool_call(block)
+            elif block.type == "thinking":
+                yield events.Phase("thinking")
+            elif block.text:
+                self._said.append(block.text)
+                self._partial = f"{self._partial}\n\n{block.text}"[-PARTIAL_LIMIT:].lstrip()
+                yield events.Partial(self._partial)
+
+    def _take_tool_call(self, block: Block) -> Iterator[Event]:
+        yield from map(events.Remark, self._said)  # Only now is it clear that they were no answer.
+        self._said, self._was_cut = [], False
+        self.command_ran |= block.name == "Bash"
+        label = LABELS.get(block.name, "using a tool")
+        yield events.StepStarted(block.id, label, str(block.input.get("command", "")))
+
+    def _take_result(self, result: Result) -> Iterator[Event]:
+        self.results.append(result)
+        self.unanswered -= set(result.user_message_uuids or self.unanswered)
+        # The CLI has the model go on after `max_tokens`, but its result has only the last part.
+        text = "".join(self._said) if self._was_cut else result.result or ""
+        if text.strip() and not result.is_error:
+            self.answers.append(text)
+        elif self._was_cut:
+            yield events.Partial(text)
+        self._said, self._was_cut = [], False
+        denials = result.permission_denials
+        for denial in denials[:MAX_NAMED_DENIALS]:
+            given = denial.get("tool_input") or {}
+            target = given.get("command") or given.get("file_path") or ""
+            yield events.Warned(f"denied: {denial.get('tool_name')} {target}".rstrip())
+        if rest := denials[MAX_NAMED_DENIALS:]:
+            tools = ", ".join(sorted({str(denial.get("tool_name")) for denial in rest}))
+            yield events.Warned(f"denied: {len(rest)} more calls, {len(denials)} in all ({tools})")
+
+    @property
+    def over(self) -> bool:
+        return bool(self.results) and (self.results[-1].is_error or not self.unanswered)
+
+    @property
+    def text(self) -> str:
+        """A message that came too late to steer gets an answer of its own, after the first."""
+        return "\n\n".join(self.answers)
+
+    @property
+    def structured_text(self) -> str:
+        """The last answer alone, as the JSON that was asked for if the model gave that."""
+        given = self.results[-1].structured_output
+        return self.answers[-1] if given is None else as_json(given)
+
+    @property
+    def is_empty(self) -> bool:
+        if not self.over or self.results[-1].is_error:
+            return False
+        return not self.text and self.results[-1].structured_output is None
+
+    @property
+    def needs_credits(self) -> bool:
+        return self.over and self.results[-1].needs_credits
+
+    @property
+    def did_nothing(self) -> bool:
+        return not self.model_spoke and all(each.proves_idle for each in self.results)
 
 
-def _lost(attempt: Attempt, ending: str, stderr: str) -> ToolError:
-    said = f" ({stderr})" if stderr else ""
-    if not attempt.began and "unknown option" in stderr:
-        return headless.unavailable("claude", f"Claude Code is too old{said}", "run claude update")
-    if not attempt.began:
-        problem = f"Claude Code {ending} before it began{said}"
-        return headless.unavailable("claude", problem, "run claude doctor")
-    return ToolError(
-        "claude_outcome_unknown",
-        f"Claude Code {ending} in mid-turn{said}; the turn was not repeated, so check the "
-        "workspace before you go on",
+Step = Literal["stop", "repeat", "switch", "switch_and_continue"]
+
+
+def next_step(attempts: Sequence[Attempt], *, may_switch: bool, may_continue: bool) -> Step:
+    """What follows the last attempt. Each way to go on is open once, so there are three at most.
+
+    The prompt is sent again only if nothing came of it. Otherwise another model can at most
+    continue the thread.
+    """
+    *earlier, last = attempts
+    if last.needs_credits and may_switch and not any(each.needs_credits for each in earlier):
+        if all(each.did_nothing for each in attempts):
+            return "switch"
+        return "switch_and_continue" if may_continue else "stop"
+    if last.is_empty and not any(each.is_empty for each in earlier):
+        return "stop" if any(each.tool_ran for each in attempts) else "repeat"
+    return "stop"
+
+
+def usage(attempts: Sequence[Attempt]) -> events.Usage:
+    results = [result for attempt in attempts for result in attempt.results]
+    counts = [result.usage for result in results if result.usage]
+    cached = sum(each.cache_read_input_tokens for each in counts)
+    taken = cached + sum(each.input_tokens + each.cache_creation_input_tokens for each in counts)
+    given = sum(each.output_tokens for each in counts)
+    models = [model for each in results for model in each.model_usage_since_last_result.values()]
+    cost = round(sum(model.get("costUSD") or 0 for model in models), 6)
+    return events.Usage(
+        input_tokens=taken,
+        cached_input_tokens=cached,
+        output_tokens=given,
+        total_tokens=taken + given,
+        cost_usd=cost or None,
     )
-
-
-def _failure(result: Result, *, switched: bool) -> ToolError:
-    reason = children.printable(result.result or "; ".join(result.errors) or result.subtype)[:1000]
-    if result.api_error == "no_credential" or result.api_error_status == 401:
-        problem = "had its login rejected" if result.api_error_status == 401 else "is not signed in"
-        return ToolError(
-            "claude_auth_failed",
-            f"Claude Code {problem}; run claude auth login, or set a valid ANTHROPIC_API_KEY. "
-            'Codex forwards that only with env_vars = ["ANTHROPIC_API_KEY"] in this server\'s '
-            "entry in config.toml, and likewise CLAUDE_CODE_OAUTH_TOKEN and ANTHROPIC_BASE_URL",
-        )
-    if result.needs_credits:
-        why = "so does the default one" if switched else "work had begun, so it was not repeated"
-        message = f"the model needs usage credits, and {why}; add credits or choose another model"
-        return ToolError("claude_credits_exhausted", message)
-    if result.startup_failure_reason == "sandbox_required_unavailable":
-        return ToolError(
-            "claude_sandbox_unavailable",
-            f"Claude's OS sandbox cannot start ({reason}), so nothing ran; install bubblewrap and "
-            "socat (apt-get install bubblewrap socat) and allow user namespaces, or use read-only",
-        )
-    if result.startup_failure_reason == "resume_target_not_found":
-        message = "Claude Code has no transcript of that thread (any more); start a new one"
-        return ToolError("claude_thread_not_found", message)
-    if result.subtype == "error_max_structured_output_retries":
-        message = "no answer matched outputSchema; a reply can ask for another"
-        return ToolError("output_schema_mismatch", message)
-    return ToolError("claude_turn_failed", f"Claude Code failed: {reason}")

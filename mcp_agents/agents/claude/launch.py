@@ -1,0 +1,269 @@
+"""Claude Code's command line and files for one turn, and its start up to the first prompt."""
+
+import os
+import shlex
+import shutil
+import tempfile
+from collections import deque
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import trio
+
+from mcp_agents import children, errors, jsonl, presence, state
+from mcp_agents.agents import program
+from mcp_agents.agents.api import Command, Context
+from mcp_agents.agents.claude import carried, effective, failures, models, placeholders, stream
+from mcp_agents.agents.claude.carried import Setup
+from mcp_agents.agents.claude.confinement import Plan
+from mcp_agents.agents.claude.effective import Fault, Report
+from mcp_agents.agents.claude.models import Selection
+from mcp_agents.agents.terms import AS_CONFIGURED, Terms
+from mcp_agents.errors import ToolError
+from mcp_agents.jsonl import Json
+
+STREAMING = "-p --input-format stream-json --output-format stream-json --verbose"
+TEMPORARY_PREFIX = "mcp-agents-"
+MAX_INVALID_SETTINGS = 10
+
+
+@dataclass
+class Launch:
+    context: Context
+    terms: Terms
+    setup: Setup
+    plan: Plan
+    selection: Selection
+    draft: Path  # This private folder has the files that the flags name.
+
+    def command(self, flags: Sequence[str], briefing: Sequence[str] = ()) -> Command:
+        """Write the plan's files, and return the command that reads them."""
+        plan, selection = self.plan, self.selection
+        variables = dict(plan.env)
+        argv = ["claude", *flags, *plan.flags]
+        if selection.model:
+            argv.append(f"--model={selection.model}")
+        if selection.effort:
+            argv.append(f"--effort={selection.effort}")
+            variables["CLAUDE_CODE_EFFORT_LEVEL"] = selection.effort  # It would beat the flag.
+        if self.context.settings.allowed_models:
+            variables["CLAUDE_CODE_NO_MODEL_FALLBACK"] = "1"
+        elif selection.may_fall_back:
+            argv.append(f"--fallback-model={models.FALLBACK_MODEL}")
+        settings = carried.merge(plan.settings, {"env": variables})
+        argv.append(f"--settings={self._write('settings', jsonl.encode(settings))}")
+        if plan.briefing:
+            text = os.fsencode(" ".join([*plan.briefing, *briefing]))
+            argv.append(f"--append-system-prompt-file={self._write('briefing', text)}")
+        if plan.mcp_servers:
+            servers = jsonl.encode({"mcpServers": plan.mcp_servers})
+            argv.append(f"--mcp-config={self._write('servers', servers)}")
+        env = children.environment(**variables)
+        for name in models.declined_variables(self.setup):
+            del env[name]
+        return Command(argv, env)
+
+    def _write(self, name: str, data: bytes) -> Path:
+        try:
+            state.write_atomically(self.draft / name, data)
+        except OSError as error:
+            raise errors.state_unavailable("claude", error) from None
+        return self.draft / name
+
+
+def _drafts(context: Context) -> Path:
+    return context.state_dir / "launches"
+
+
+def _ledgers(context: Context) -> Path:
+    return state.provider_root(context.settings) / "placeholders"
+
+
+def sweep(context: Context) -> None:
+    """Clear up after bridges that were killed. This reads many files."""
+    for link in _drafts(context).glob("*.*/temporary"):
+        if not presence.is_alive(link.parent.stem):
+            _remove(link.parent)
+    presence.sweep(_drafts(context))
+    placeholders.sweep(_ledgers(context))
+    carried.sweep_stand_ins()
+
+
+def _remove(draft: Path) -> None:
+    with suppress(OSError):
+        shutil.rmtree((draft / "temporary").readlink(), ignore_errors=True)
+    shutil.rmtree(draft, ignore_errors=True)
+
+
+@asynccontextmanager
+async def open_launch(
+    context: Context, terms: Terms, setup: Setup, plan: Plan, selection: Selection
+) -> AsyncIterator[Launch]:
+    """Leave the block only when Claude Code has stopped."""
+
+    async def remove(draft: Path) -> None:
+        with trio.CancelScope(shield=True):
+            await trio.to_thread.run_sync(_remove, draft)
+
+    async with AsyncExitStack() as stack:
+        try:
+            draft = context.presence.make_scratch(_drafts(context))
+            stack.push_async_callback(remove, draft)
+            launch = Launch(context, terms, setup, plan, selection, draft)
+            if terms.sandbox != AS_CONFIGURED:
+                await trio.to_thread.run_sync(_prepare_folders, launch)
+            for folder, blocked in plan.placeholders.items():
+                ledger = placeholders.open_ledger(_ledgers(context), folder, blocked)
+                await stack.enter_async_context(ledger)
+        except OSError as error:
+            raise errors.state_unavailable("claude", error) from None
+        yield launch
+
+
+def _prepare_folders(launch: Launch) -> None:
+    plan, terms, user_env = launch.plan, launch.terms, launch.setup.env
+    plan.flags.append(f"--project-config-root={carried.make_stand_in(launch.setup)}")
+    plan.env["CLAUDE_CODE_PLUGIN_CACHE_DIR"] = str(launch.draft / "plugins")
+    if plan.shell == "sandboxed":  # All sessions of Claude Code would share one temporary folder.
+        temporary = tempfile.mkdtemp(prefix=TEMPORARY_PREFIX, dir=_temporary_root(plan))
+        (launch.draft / "temporary").symlink_to(temporary)
+        plan.env |= {"TMPDIR": temporary, "CLAUDE_CODE_TMPDIR": temporary}
+
+    # Claude Code runs bwrap, socat and git outside the sandbox. Commands get the whole PATH back.
+    plan.env["PATH"] = os.pathsep.join(_path_for_claude(terms))
+    script = ""
+    if own_file := plan.take("env.CLAUDE_ENV_FILE"):
+        with suppress(OSError):
+            script = Path(str(own_file)).read_text(errors="replace")
+    variables = {"PATH": str(user_env.get("PATH", os.defpath))} | terms.environment
+    if plan.shell == "filtered":
+        variables = {}
+    exports = (f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+    state.write_atomically(launch.draft / "env", os.fsencode("".join(exports) + script))
+    plan.env["CLAUDE_ENV_FILE"] = str(launch.draft / "env")
+
+
+def _temporary_root(plan: Plan) -> Path:
+    roots = [Path(each).resolve() for each in (tempfile.gettempdir(), "/tmp", "/var/tmp")]
+    return next(
+        (root for root in roots if not any(map(root.is_relative_to, plan.frozen))), roots[0]
+    )
+
+
+def _path_for_claude(terms: Terms) -> list[str]:
+    """If Claude Code is in no trusted folder, its own comes last. The guard covers that one."""
+    path = children.trusted_path(terms.top)
+    if shutil.which("claude", path=os.pathsep.join(path)):
+        return path
+    found = shutil.which("claude", path=os.pathsep.join(children.absolute_path()))
+    return [*path, os.path.dirname(found)] if found else path
+
+
+class Session:
+    """A running Claude Code."""
+
+    report: Report
+
+    def __init__(self, cli: program.Cli) -> None:
+        self.cli = cli
+        self._batches = jsonl.Batches(cli, jsonl.CHILD_LINE_LIMIT)
+        self._unread: deque[bytes] = deque()
+
+    def send(self, frame: Json) -> None:
+        self.cli.input.put(jsonl.encode(frame))
+
+    async def receive(self) -> list[bytes] | None:
+        """The next lines, or None after the last."""
+        if self._unread:
+            return [self._unread.popleft() for _ in range(len(self._unread))]
+        if (batch := await anext(self._batches, None)) is None:
+            return None
+        lines = [line for line in batch if isinstance(line, bytes)]
+        if len(lines) < len(batch):
+            message = "Claude printed over 64 MiB at once; ask for a file instead"
+            raise ToolError("result_too_large", message)
+        return lines
+
+    async def request(self, subtype: str, **fields: object) -> bytes:
+        """Ask Claude Code itself. Only for before the first prompt."""
+        request = {"subtype": subtype, **fields}
+        self.send({"type": "control_request", "request_id": subtype, "request": request})
+        skipped: list[bytes] = []
+        while (lines := await self.receive()) is not None:
+            for position, line in enumerate(lines):
+                match stream.parse(line):
+                    case stream.Control(reply) if reply.request_id == subtype:
+                        self._unread += [*skipped, *lines[position + 1 :]]
+                        if reply.error is not None:
+                            raise failures.never_began(f"refused {subtype}", reply.error[:500])
+                        return bytes(reply.response)
+                    case stream.Result(is_error=True) as result:
+                        if fault := effective.fault_at_start(result.reason):
+                            raise _InvalidSetting(fault)
+                        raise failures.reported(result)
+                    case stream.System():
+                        skipped.append(line)
+        ending = program.ending(await self.cli.exit_status())
+        raise failures.never_began(ending, self.cli.stderr.tail(500))
+
+    async def read_settings(self) -> None:
+        answer = await self.request("get_settings")
+        try:
+            self.report = jsonl.decode(msgspec.json.Decoder(Report), answer)
+        except ValueError as error:
+            raise failures.never_began("described its settings unreadably", str(error)) from None
+
+
+class _InvalidSetting(Exception):
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault
+
+
+@asynccontextmanager
+async def open_session(
+    launch: Launch, flags: Sequence[str], briefing: Sequence[str] = ()
+) -> AsyncIterator[Session]:
+    """Claude Code, ready for a prompt, with settings that have been seen to hold."""
+    for _ in range(MAX_INVALID_SETTINGS):
+        command = launch.command([*STREAMING.split(), *flags], briefing)
+        # A task left in the background would turn the answer into a promise of one.
+        env = command.env | {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1"}
+        async with program.open_cli(
+            launch.context,
+            command.argv,
+            cwd=launch.terms.cwd,
+            env=env,
+            unavailable=failures.UNAVAILABLE,
+            install=failures.INSTALL,
+        ) as cli:
+            session = Session(cli)
+            try:
+                await _check(session, launch)
+            except _InvalidSetting as invalid:
+                effective.leave_out(invalid.fault, launch.plan, launch.setup)
+                continue
+            yield session
+            return
+    raise ToolError(
+        "claude_config_invalid", "Claude's settings have many faults; run claude doctor"
+    )
+
+
+async def _check(session: Session, launch: Launch) -> None:
+    await session.read_settings()
+    for fault in session.report.errors:
+        is_ours = Path(fault.file).parent.name == launch.draft.name
+        if is_ours and not session.report.layers("flagSettings"):
+            raise _InvalidSetting(fault)
+        place = "Claude's settings" if is_ours else fault.file
+        launch.plan.warnings.append(f"{place}: {fault.path} is invalid ({fault.message})")
+    if launch.terms.sandbox == AS_CONFIGURED:
+        return
+    effective.check(session.report, launch.plan, launch.terms)
+    if not launch.selection.effort and effective.has_outdated_effort(session.report, launch.setup):
+        launch.plan.take("effortLevel")
+        await session.request("apply_flag_settings", settings={"effortLevel": None})
+        await session.read_settings()

@@ -1,0 +1,321 @@
+"""The user's own Claude Code: its files of settings, whom it trusts, and what it forbids."""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct, field
+
+from mcp_agents import jsonl, layout, state
+from mcp_agents.agents.claude import rules
+from mcp_agents.agents.terms import Denial, Restrictions
+from mcp_agents.errors import ToolError
+from mcp_agents.jsonl import Json
+
+SECRET_VARIABLES = (
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "ANTHROPIC_AWS_API_KEY",
+    "ANTHROPIC_CUSTOM_HEADERS",
+    "ANTHROPIC_FOUNDRY_API_KEY",
+    "ANTHROPIC_FOUNDRY_AUTH_TOKEN",
+    "AWS_BEARER_TOKEN_BEDROCK",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "CLAUDE_CODE_CLIENT_KEY_PASSPHRASE",
+    "CLAUDE_CODE_OAUTH_REFRESH_TOKEN",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+)
+PROVIDER_VARIABLE = re.compile(
+    r"ANTHROPIC_(\w*BASE_URL|FOUNDRY_RESOURCE|VERTEX_PROJECT_ID)"
+    r"|CLAUDE_CODE_USE_(BEDROCK|VERTEX|FOUNDRY|MANTLE|GATEWAY|ANTHROPIC_\w+)"
+)
+# Each of these settings is a shell command, which Claude Code runs outside its sandbox.
+HELPERS = (
+    "apiKeyHelper",
+    "awsAuthRefresh",
+    "awsCredentialExport",
+    "gcpAuthRefresh",
+    "otelHeadersHelper",
+    "proxyAuthHelper",
+)
+PROJECT_FILES = ("settings.json", "settings.local.json")
+_INTERPRETER = re.compile(r"(ba|z|da)?sh|python[\d.]*|node|bun|deno|tsx|ruby|perl|uv|source|\.")
+_OBJECT = msgspec.json.Decoder(Json)
+
+
+class Permissions(Struct):
+    allow: list[str] = []
+    deny: list[str] = []
+    ask: list[str] = []
+    additionalDirectories: list[str] = []
+    defaultMode: str | None = None
+    disableBypassPermissionsMode: str | bool | None = None
+
+
+class Filesystem(Struct):
+    allowRead: list[str] = []
+    denyRead: list[str] = []
+    allowWrite: list[str] = []
+    denyWrite: list[str] = []
+
+
+class Network(Struct):
+    allowedDomains: list[str] = []
+    deniedDomains: list[str] = []
+    allowManagedDomainsOnly: bool = False
+
+
+class Credential(Struct):
+    path: str = ""
+    name: str = ""
+
+
+class Credentials(Struct):
+    files: list[Credential] = []
+    envVars: list[Credential] = []
+
+
+class Sandbox(Struct):
+    enabled: bool = False
+    allowUnsandboxedCommands: bool = True
+    filesystem: Filesystem = field(default_factory=Filesystem)
+    network: Network = field(default_factory=Network)
+    credentials: Credentials = field(default_factory=Credentials)
+
+
+class Hook(Struct):
+    command: str = ""
+    args: list[str] | None = None
+
+    @property
+    def command_line(self) -> str:
+        return self.command if self.args is None else shlex.join([self.command, *self.args])
+
+
+class HookGroup(Struct):
+    hooks: list[Hook] = []
+
+
+class Known(Struct):
+    """The settings that the bridge reads itself. A wrong type among them could hide a denial."""
+
+    env: Json = {}
+    hooks: dict[str, list[HookGroup]] = {}
+    permissions: Permissions = field(default_factory=Permissions)
+    sandbox: Sandbox = field(default_factory=Sandbox)
+
+
+@dataclass(frozen=True)
+class Source:
+    """One file of settings. It is empty if the file is absent."""
+
+    file: Path
+    base: Path  # Its relative paths start here.
+    raw: Json
+    known: Known
+
+    def denials(self, folders: Sequence[Path], tool: str = "Read") -> Iterator[Denial]:
+        """Nobody is there to be asked, so an `ask` rule denies too."""
+        for rule in (*self.known.permissions.deny, *self.known.permissions.ask):
+            yield from rules.rule_denials(rule, self.base, folders, tool)
+
+
+class ProjectRecord(Struct):
+    hasTrustDialogAccepted: bool = False
+    mcpServers: dict[str, Json] = {}
+    disabledMcpjsonServers: list[str] = []
+
+
+class Record(Struct):
+    """Claude Code's own notes, in .claude.json."""
+
+    projects: dict[str, ProjectRecord] = {}
+    mcpServers: dict[str, Json] = {}
+    customApiKeyResponses: dict[str, list[str]] = {}
+    oauthAccount: Json | None = None
+    primaryApiKey: str | None = None
+
+    def trusts(self, folder: Path) -> bool:
+        """Trust passes down to folders, but not into a repository."""
+        top, candidates = layout.checkout_of(folder), [folder, *folder.parents]
+        if layout.is_checkout(top):
+            candidates = [*candidates[: candidates.index(top) + 1], layout.repository_of(top)]
+        found = (self.projects.get(str(each)) for each in candidates)
+        return any(project and project.hasTrustDialogAccepted for project in found)
+
+    def has_login(self) -> bool:
+        return bool(self.oauthAccount or self.primaryApiKey) or _login_file().exists()
+
+    def declined(self, key: str) -> bool:
+        return key.strip()[-20:] in self.customApiKeyResponses.get("rejected", ())
+
+
+def config_dir() -> Path:
+    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude").resolve()
+
+
+def managed_dir() -> Path:
+    is_mac = sys.platform == "darwin"
+    return Path("/Library/Application Support/ClaudeCode" if is_mac else "/etc/claude-code")
+
+
+def stand_ins_dir() -> Path:
+    """Commands can read it, as a skill's files are found through it, but no turn can write it."""
+    return state.data_root() / "claude-projects"
+
+
+def _record_file() -> Path:
+    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home()) / ".claude.json"
+
+
+def _login_file() -> Path:
+    folder = os.environ.get("CLAUDE_SECURESTORAGE_CONFIG_DIR") or config_dir()
+    return Path(folder) / ".credentials.json"
+
+
+def invalid(file: Path | str, problem: object) -> ToolError:
+    message = f"{file} cannot be used ({problem}), and what it forbids would be lost; repair it"
+    return ToolError("claude_config_invalid", message)
+
+
+def read_object(file: Path) -> Json:
+    try:
+        text = file.read_text("utf-8-sig") if file.is_file() else ""
+        return jsonl.decode(_OBJECT, (text.strip() or "{}").encode())
+    except (OSError, ValueError) as error:
+        raise invalid(file, error) from None
+
+
+def _source(file: Path, base: Path) -> Source:
+    raw = read_object(file)
+    try:
+        return Source(file, base, raw, msgspec.convert(raw, Known))
+    except msgspec.ValidationError as error:
+        raise invalid(file, error) from None
+
+
+def user_source() -> Source:
+    return _source(config_dir() / "settings.json", config_dir())
+
+
+def project_sources(folders: Sequence[Path]) -> list[Source]:
+    """Those that exist, with the weakest first. In HOME, settings.json is the user's own."""
+    own = config_dir() / "settings.json"
+    files = [(folder / ".claude" / name, folder) for name in PROJECT_FILES for folder in folders]
+    sources = (_source(file, base) for file, base in files if os.path.realpath(file) != str(own))
+    return [source for source in sources if source.raw]
+
+
+def managed_sources() -> list[Source]:
+    """An administrator's files. Only Claude Code itself knows all that is managed."""
+    files = [managed_dir() / "managed-settings.json", config_dir() / "remote-settings.json"]
+    files += sorted(managed_dir().glob("managed-settings.d/*.json"))
+    return [_source(file, file.parent) for file in files if os.access(file, os.R_OK)]
+
+
+def read_record() -> Record:
+    try:
+        return msgspec.convert(read_object(_record_file()), Record)
+    except msgspec.ValidationError as error:
+        raise invalid(_record_file(), error) from None
+
+
+def settings_env() -> dict[str, str]:
+    """The variables that the user's settings.json sets. Raises `ToolError` if it is broken."""
+    return {name: str(value) for name, value in user_source().known.env.items()}
+
+
+def defaults_to_full_access() -> bool:
+    sources = [source.known for source in (user_source(), *managed_sources())]
+    if any(
+        each.sandbox.enabled or each.permissions.disableBypassPermissionsMode for each in sources
+    ):
+        return False
+    modes = [each.permissions.defaultMode for each in sources if each.permissions.defaultMode]
+    return modes[-1:] == ["bypassPermissions"]
+
+
+def providers(env: Mapping[str, object]) -> dict[str, str]:
+    """Each variable that chooses where prompts go, with "" for one that is switched off."""
+
+    def meaning(value: object) -> str:
+        text = str(value or "").rstrip("/")
+        return {"true": "1", "false": "", "0": ""}.get(text.lower(), text)
+
+    return {name: meaning(env[name]) for name in env if PROVIDER_VARIABLE.fullmatch(name)}
+
+
+def restrictions(folders: Sequence[Path]) -> Restrictions:
+    """A folder's denials hold whether or not it is trusted, as they can only take away."""
+    sources = [user_source(), *project_sources(folders), *managed_sources()]
+    sandboxes = [(source.known.sandbox, source.base) for source in sources]
+    denials = {denial for source in sources for denial in source.denials(folders)}
+    reopened = [
+        Path(rules.sandbox_path(path, base))
+        for sandbox, base in sandboxes
+        for path in sandbox.filesystem.allowRead
+    ]
+    for sandbox, base in sandboxes:
+        denials.update(rules.sandbox_denial(file.path, base) for file in sandbox.credentials.files)
+        for path in sandbox.filesystem.denyRead:
+            denials.update(rules.excepting(rules.sandbox_denial(path, base), reopened))
+    denials |= {Denial(os.path.realpath(each.folder), each.pattern) for each in denials}
+    variables = [each.name for sandbox, _ in sandboxes for each in sandbox.credentials.envVars]
+    scripts = [script for source in sources for script in _scripts(source, folders)]
+    return Restrictions(
+        secrets=_secrets(sources),
+        secret_variables=[*SECRET_VARIABLES, *variables],
+        denials=sorted(denials),
+        guarded_names=[".claude", ".mcp.json"],
+        guarded_paths=[config_dir(), _record_file(), stand_ins_dir(), *scripts],
+    )
+
+
+def _secrets(sources: Sequence[Source]) -> list[Path]:
+    home = Path.home()
+    paths = [_login_file(), _record_file(), home / ".claude.json", home / ".config/anthropic"]
+    paths += [config_dir() / name for name in (".credentials.json", "settings.json", "backups")]
+    paths += home.glob(".claude.json.*")
+    paths += [each.file for each in sources if each.known.env.keys() & set(SECRET_VARIABLES)]
+    if sys.platform == "darwin":
+        paths.append(home / "Library/Keychains")
+    return paths
+
+
+def _scripts(source: Source, folders: Sequence[Path]) -> Iterator[Path]:
+    """The files that Claude Code runs by itself because these settings name them."""
+    groups = [group for event in source.known.hooks.values() for group in event]
+    commands: list[object] = [hook.command_line for group in groups for hook in group.hooks]
+    commands += [source.raw.get(key) for key in HELPERS]
+    for key in ("statusLine", "fileSuggestion"):
+        if isinstance(setting := source.raw.get(key), dict):
+            commands.append(setting.get("command"))
+    for command in commands:
+        for word in _programs(command) if isinstance(command, str) else ():
+            for folder in folders:
+                relative = re.sub(r"\$\{?CLAUDE_PROJECT_DIR\}?", ".", word)
+                path = folder / os.path.expanduser(os.path.expandvars(relative))
+                if os.path.isfile(path):
+                    yield Path(os.path.normpath(path))
+
+
+def _programs(command: str) -> Iterator[str]:
+    """The words of a shell command that may be run, as opposed to the files that it works on."""
+    words = shlex.shlex(command, posix=True, punctuation_chars=True)
+    words.whitespace_split = True
+    is_program = True
+    with suppress(ValueError):  # The shell would not run the rest either.
+        for word in words:
+            if not word.strip("();|&"):
+                is_program = True
+            elif is_program:
+                yield word
+                leads_on = word.startswith("-") or "=" in word or word in ("run", "env", "exec")
+                is_program = leads_on or bool(_INTERPRETER.fullmatch(os.path.basename(word)))
