@@ -1,7 +1,10 @@
 """One running App Server: requests with their failure rules, and events routed by thread."""
 
+import math
 import re
 from collections import deque
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 import msgspec
@@ -9,15 +12,20 @@ import tenacity
 import trio
 
 from mcp_agents import jsonl, jsonrpc
+from mcp_agents.agents.codex import login
+from mcp_agents.agents.codex.config import unavailable
+from mcp_agents.agents.codex.home import identity_of
+from mcp_agents.agents.codex.user import User
 from mcp_agents.errors import ToolError
-from mcp_agents.providers.codex.home import UserHome, unavailable
+from mcp_agents.jsonl import Json
 from mcp_agents.settings import Settings
-from mcp_agents.tools import Json
 from supervisors import Generation, ProcessTree
 
 READ_TIMEOUT = 30
-REST = 1  # Other bridges cannot continue the thread for this long.
-UNLOAD_PATIENCE, UNLOAD_POLL = 15, 0.05
+QUOTA_TIMEOUT = 2
+REST_SECONDS = 1  # Other bridges cannot continue the thread for this long.
+UNLOAD_TIMEOUT, UNLOAD_POLL = 15, 0.05
+INTERNAL_ERROR = -32603
 # Nearly all of Codex's errors have one code, so only their words tell them apart.
 STILL_LOADED = re.compile("already has an active writer|is closing")
 BAD_CONFIG = re.compile(r"config\.toml|(load|invalid) config", re.IGNORECASE)
@@ -26,13 +34,30 @@ HINTS = {
         "see codex-thread-list for this project's threads; an archived one needs unarchiving"
     ),
     "is archived": "use codex-thread-unarchive first",
+    "sandbox helper": "its sandbox cannot start, so check that `codex sandbox true` works here",
+    "No space left|disk is full": "free some disk space",
 }
 
 
 class Listener(Protocol):
     def on_frame(self, frame: jsonrpc.Frame, thread_id: str) -> None: ...
     def on_oversized(self, line: jsonl.Oversized) -> None: ...
-    def wake(self) -> None: ...
+    def on_closed(self) -> None: ...
+
+
+class ServerFault(ToolError):
+    """This server has gone bad and has been retired. A new one may do better."""
+
+
+@dataclass
+class Loaded:
+    """A thread that this server has locked: it is in use, then rests, and then is leaving."""
+
+    request: object  # Only a turn that would load it with an equal request may take it over.
+    reply: Json
+    temp: Path | None
+    rests_until: float = math.inf
+    is_leaving: bool = False
 
 
 class _Addressed(msgspec.Struct, gc=False):
@@ -42,8 +67,8 @@ class _Addressed(msgspec.Struct, gc=False):
 _ADDRESS = msgspec.json.Decoder(_Addressed | None)
 
 
-def outcome_unknown() -> ToolError:
-    return ToolError(
+def outcome_unknown() -> ServerFault:
+    return ServerFault(
         "codex_outcome_unknown",
         "Codex died or stopped answering after the work was sent; it was not repeated, so check "
         "the workspace, then reply to the thread",
@@ -55,36 +80,49 @@ def _still_loaded(error: BaseException) -> bool:
 
 
 class AppServer:
-    tree: ProcessTree  # once it has been started
+    tree: ProcessTree  # These two are set once it has been started.
+    tools: Path
 
-    def __init__(self, generation: Generation, settings: Settings, user: UserHome) -> None:
+    def __init__(self, generation: Generation, settings: Settings, user: User, home: Path) -> None:
         self.generation = generation
         self.user = user
+        self.home = home
+        self.login = login.fingerprint(user)
         self.cancel_grace = max(settings.cancel_grace, 1)
         self.exit_status: int | None = None
         self.version: tuple[int, ...] = ()
+        self.provider = "openai"
+        self.requirements: Json = {}
+        self.signed_in = True
         self.peer = jsonrpc.Peer()
         self.listeners: dict[str, Listener] = {}
-        self.sole_user: Listener | None = None  # gets its subagents' events too
-        self.loaded: set[str] = set()  # until Codex says that it has closed them
-        self.resting: dict[str, tuple[object, float]] = {}  # not let go of yet, oldest first
-        self.rate_limits: Json = {}
-        self.signed_in = True
+        self.sole_user: Listener | None = None  # It gets its subagents' events too.
+        self.loaded: dict[str, Loaded] = {}
         self._settings = settings
+        self._needed_files: dict[Path, object] = {}
+        self._rate_limits: dict[str, Json] = {}
         self._unclaimed: deque[tuple[str, jsonrpc.Frame]] = deque(maxlen=256)
         self._someone_rests = trio.Event()
         self._models: list[Json] | None = None
 
+    def depend_on(self, *files: Path) -> None:
+        self._needed_files |= {file: identity_of(file) for file in files}
+
+    def is_intact(self) -> bool:
+        """Codex runs its own program as its sandbox, so it breaks when that is replaced."""
+        return all(identity_of(file) == known for file, known in self._needed_files.items())
+
+    # Requests.
+
     async def request(self, method: str, **params: object) -> Any:
         """The caller bounds the wait. Unlike with `read` and `change`, silence ends no server."""
-        return await self._answer_to(self.peer.request(method, params)[1], changes=False)
+        return await self.answer_to(self.peer.request(method, params)[1], changes=False)
 
     async def read(self, method: str, **params: object) -> Any:
         with trio.move_on_after(READ_TIMEOUT):
             return await self.request(method, **params)
-        self.generation.retire()
         message = f"Codex did not answer {method} within {READ_TIMEOUT} s; call again"
-        raise ToolError("codex_app_server_timeout", message)
+        raise self.fault("codex_app_server_timeout", message)
 
     async def change(self, method: str, **params: object) -> Any:
         """A cancel waits out its grace for the answer, which alone says what to undo."""
@@ -103,83 +141,126 @@ class AppServer:
             self.generation.stop()
             raise outcome_unknown()
         with trio.CancelScope(shield=True):  # The cancel is felt at the caller's next await.
-            return await self._answer_to(pending, changes=True)
+            return await self.answer_to(pending, changes=True)
 
     async def change_once_unloaded(self, method: str, **params: object) -> Any:
         """For a thread that this or another server has finished with, but may not have let go."""
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(_still_loaded),
             wait=tenacity.wait_fixed(UNLOAD_POLL),
-            stop=tenacity.stop_after_attempt(int(UNLOAD_PATIENCE / UNLOAD_POLL)),
+            stop=tenacity.stop_after_attempt(int(UNLOAD_TIMEOUT / UNLOAD_POLL)),
             reraise=True,
         )
         return await retrying(self.change, method, **params)
 
-    async def _answer_to(self, pending: jsonrpc.Pending, *, changes: bool) -> Any:
+    def fault(self, code: str, message: str) -> ServerFault:
+        self.generation.retire()
+        return ServerFault(code, message)
+
+    async def answer_to(self, pending: jsonrpc.Pending, *, changes: bool) -> Any:
         try:
             return await pending.result()
         except jsonrpc.Closed:
-            raise outcome_unknown() if changes else unavailable("Codex died; call again") from None
+            if changes:
+                raise outcome_unknown() from None
+            raise self.fault("codex_app_server_unavailable", "Codex died; call again") from None
         except jsonrpc.Refused as refusal:
-            said = str(refusal)[:1000]
+            raise self._explain(refusal.fault) from None
+
+    def _explain(self, refusal: jsonrpc.Fault) -> ToolError:
+        said = refusal.message[:1000]
         if STILL_LOADED.search(said):
             message = "another Codex process has this thread open; close it there and call again"
-            raise ToolError("codex_thread_busy", message)
+            return ToolError("codex_thread_busy", message)
         if BAD_CONFIG.search(said):  # The rest of the message quotes the file.
-            file = self.user.path / "config.toml"
-            raise unavailable(f"Codex rejects {file} or the project's own; `codex` will say why")
+            file = self.user.home / "config.toml"
+            return unavailable(f"Codex rejects {file} or the project's own; `codex` will say why")
         hints = [hint for sign, hint in HINTS.items() if re.search(sign, said)]
-        raise ToolError("codex_app_server_error", "; ".join([f"Codex refused: {said}", *hints]))
+        error = self.fault if refusal.code == INTERNAL_ERROR else ToolError
+        return error("codex_app_server_error", "; ".join([f"Codex refused: {said}", *hints]))
+
+    # What is asked once, or seldom.
+
+    async def learn_settings(self) -> None:
+        """Codex also has layers that are in no file, such as an organisation's."""
+        self.provider = (await self.read("config/read"))["config"].get("model_provider") or "openai"
+        self.requirements = (await self.read("configRequirements/read"))["requirements"] or {}
+        self.provider = self.requirements.get("modelProvider") or self.provider
 
     async def sign_in(self) -> None:
+        is_restricted = login.is_restricted(self.user) or self.requirements.get(
+            "allowedLoginMethods"
+        )
         if key := self.user.api_key:
             await self.change("account/login/start", type="apiKey", apiKey=key)
-        elif not self.user.has_login_file:  # With one, asking would cost a trip to the backend.
+        elif self.login is None or is_restricted:  # Asking costs a login a trip to the backend.
             try:
                 account = await self.read("account/read")
             except ToolError:
                 return
             self.signed_in = bool(account["account"] or not account["requiresOpenaiAuth"])
-            if not self.signed_in:  # Or has it fallen back to its defaults?
-                await self.read("config/read")
 
     async def models(self) -> list[Json]:
         if self._models is None:
             self._models = (await self.read("model/list", includeHidden=True, limit=1000))["data"]
         return self._models
 
+    async def rate_limits(self) -> list[Json]:
+        """Codex announces only the last bucket of a response, and the main one comes first."""
+        buckets = self._rate_limits
+        if buckets.keys() - {"codex"}:
+            with trio.move_on_after(QUOTA_TIMEOUT):
+                try:
+                    reply = await self.request("account/rateLimits/read")
+                    buckets = buckets | (reply.get("rateLimitsByLimitId") or {})
+                except ToolError:
+                    pass  # Only a ChatGPT login can ask.
+        return list(buckets.values())
+
     async def list_threads(self, **query: object) -> Any:
-        # From the index alone, which is twenty times faster, and whatever their model provider.
+        # The index alone is twenty times faster. Threads of every model provider are wanted.
         return await self.read("thread/list", useStateDbOnly=True, modelProviders=[], **query)
 
-    async def wait_unloaded(self, thread_id: str) -> None:
-        if thread_id in self.loaded:
-            self.let_go(thread_id)
-        with trio.move_on_after(UNLOAD_PATIENCE):
-            while thread_id in self.loaded and not self.peer.closed:
-                await trio.sleep(UNLOAD_POLL)
-            return
-        raise ToolError("codex_thread_busy", "Codex has not let go of the thread yet; call again")
+    # Loaded threads.
+
+    def take_over(self, thread_id: str, request: object) -> Loaded | None:
+        """The thread, if it is resting and was loaded just as it would be now."""
+        loaded = self.loaded.get(thread_id)
+        if not loaded or loaded.is_leaving or loaded.request != request:
+            return None
+        loaded.rests_until = math.inf
+        return loaded
+
+    def rest(self, thread_id: str) -> None:
+        """Keep a finished thread for a moment: loading it takes longer than a short turn."""
+        self.loaded[thread_id].rests_until = trio.current_time() + REST_SECONDS
+        self._someone_rests.set()
 
     def let_go(self, thread_id: str) -> None:
         """Have a thread that runs no turn unloaded."""
-        self.resting.pop(thread_id, None)
-        self.peer.request("thread/unsubscribe", {"threadId": thread_id})
+        if (loaded := self.loaded.get(thread_id)) and not loaded.is_leaving:
+            loaded.is_leaving, loaded.rests_until = True, math.inf
+            self.peer.request("thread/unsubscribe", {"threadId": thread_id})
 
-    def rest(self, thread_id: str, loaded_as: object) -> None:
-        """Keep a finished thread for a moment: loading it takes longer than a short turn."""
-        self.resting[thread_id] = loaded_as, trio.current_time() + REST
-        self._someone_rests.set()
+    async def unload(self, thread_id: str) -> None:
+        self.let_go(thread_id)
+        with trio.move_on_after(UNLOAD_TIMEOUT):
+            while thread_id in self.loaded and not self.peer.closed:
+                await trio.sleep(UNLOAD_POLL / 10)
+            return
+        raise self.fault("codex_thread_busy", "Codex has not let go of the thread; call again")
 
     async def let_go_of_resting(self) -> None:
         while True:
-            await self._someone_rests.wait()
+            soonest = min((each.rests_until for each in self.loaded.values()), default=math.inf)
+            with trio.move_on_at(soonest):
+                await self._someone_rests.wait()
             self._someone_rests = trio.Event()
-            while self.resting:
-                thread_id, (_, until) = next(iter(self.resting.items()))
-                if trio.current_time() >= until:
+            for thread_id, loaded in self.loaded.items():
+                if loaded.rests_until <= trio.current_time():
                     self.let_go(thread_id)
-                await trio.sleep_until(until)
+
+    # Events.
 
     def listen(self, thread_id: str, listener: Listener) -> None:
         """News of a new thread's MCP servers can come before its id does."""
@@ -192,28 +273,31 @@ class AppServer:
         self.generation.retire()
         self.peer.close()
         for listener in self.listeners.values():
-            listener.wake()
+            listener.on_closed()
 
     def on_frame(self, frame: jsonrpc.Frame) -> None:
         address = _ADDRESS.decode(frame.params)
         thread_id = (address and address.threadId) or ""
         if frame.method in ("thread/closed", "thread/archived"):
-            self.loaded.discard(thread_id)
+            # News of an earlier unloading can come after the thread has been loaded again.
+            if thread_id in self.loaded and self.loaded[thread_id].is_leaving:
+                del self.loaded[thread_id]
         elif listener := self.listeners.get(thread_id) or (thread_id and self.sole_user):
             listener.on_frame(frame, thread_id)
         elif frame.id is not None:
-            self.refuse(frame)
+            self.refuse(frame.id)
         elif frame.method == "mcpServer/startupStatus/updated":
             self._unclaimed.append((thread_id, frame))
         elif frame.method == "account/rateLimits/updated":
-            self.rate_limits = msgspec.json.decode(frame.params).get("rateLimits") or {}
+            bucket = msgspec.json.decode(frame.params).get("rateLimits") or {}
+            self._rate_limits[bucket.get("limitId") or "codex"] = bucket
 
-    def refuse(self, request: jsonrpc.Frame) -> None:
+    def refuse(self, request_id: jsonrpc.RequestId) -> None:
         error = {"code": jsonrpc.METHOD_NOT_FOUND, "message": "not supported by this client"}
-        self.peer.send(id=request.id, error=error)
+        self.peer.send(id=request_id, error=error)
 
     def on_oversized(self, line: jsonl.Oversized) -> None:
         ends = line.head + line.tail
         owners = [each for key, each in self.listeners.items() if key.encode() in ends]
-        for listener in owners or self.listeners.values():  # If it could be anyone's answer.
+        for listener in owners or self.listeners.values():  # It could be anyone's answer.
             listener.on_oversized(line)

@@ -1,21 +1,21 @@
 """What Codex asks of its client in mid-turn: approvals, questions, and things that we refuse."""
 
-from typing import Any
-
 import msgspec
 
+from mcp_agents.agents.api import Host
+from mcp_agents.agents.codex.policy import Approvals
+from mcp_agents.agents.codex.turn import Change
+from mcp_agents.agents.events import Answers, Interaction, Option, Question, Warned
 from mcp_agents.errors import ToolError
-from mcp_agents.jobs.interactions import Answers, Interaction, Option, Question
-from mcp_agents.jobs.job import Job
-from mcp_agents.jobs.runtime import Runtime
-from mcp_agents.tools import Json
+from mcp_agents.jsonl import Json
+from mcp_agents.jsonrpc import RequestId
 
 COMMAND = "item/commandExecution/requestApproval"
 FILE_CHANGE = "item/fileChange/requestApproval"
 QUESTIONS = "item/tool/requestUserInput"
 PERMISSIONS = "item/permissions/requestApproval"
 ELICITATION = "mcpServer/elicitation/request"
-# What each request gets if it cannot be settled.
+# Each request gets this answer if it cannot be settled.
 REFUSALS: dict[str, Json] = {
     COMMAND: {"decision": "cancel"},
     FILE_CHANGE: {"decision": "cancel"},
@@ -25,45 +25,68 @@ REFUSALS: dict[str, Json] = {
 }
 
 
-async def settle(runtime: Runtime, job: Job, method: str, params: Json, paths: str) -> Json:
-    """The answer for Codex. A `ToolError` ends the turn. `paths` are those of a pending edit."""
-    settings = runtime.settings
-    options: dict[str, Any] = {
-        "turn_id": params.get("turnId"),
-        "lifetime": settings.interaction_timeout,
-    }
+class Request(msgspec.Struct, frozen=True):
+    id: RequestId
+    method: str
+    params: Json
+    changes: list[Change] = []  # Codex names an edit's files only in an earlier event.
+
+
+async def settle(request: Request, host: Host, approvals: Approvals, *, is_confined: bool) -> Json:
+    """The answer for Codex. A `ToolError` ends the turn."""
+    method, params = request.method, request.params
     if method == PERMISSIONS:
         message = "Codex asked for more permissions; start a thread with a wider sandbox if it may"
         raise ToolError("codex_permissions_unsupported", message)
     if method == QUESTIONS:
-        if any(question.get("isSecret") for question in params["questions"]):
-            message = "Codex asked for a secret, which the bridge never relays; provide it yourself"
-            raise ToolError("codex_secret_input_unsupported", message)
-        questions = msgspec.convert(params["questions"], list[Question])
-        answers = await job.ask(Interaction("user_input", questions=questions, **options))
-        assert isinstance(answers, dict)
-        return {"answers": {key: {"answers": given} for key, given in answers.items()}}
+        return await _answer_questions(params, host)
     wants_input = params.get("url") or (params.get("requestedSchema") or {}).get("properties")
-    if method == ELICITATION and (wants_input or settings.approval_policy == "never"):
-        job.warn(f"a request from the MCP server {params.get('serverName')} was declined")
+    if method == ELICITATION and (wants_input or not approvals.are_relayed):
+        host.emit(Warned(f"a request from the MCP server {params.get('serverName')} was declined"))
         return REFUSALS[method]
-    if settings.approval_policy == "never":
-        message = (
-            "Codex asked for approval under --approval_policy never; use on-request to allow it"
-        )
-        raise ToolError("codex_unexpected_approval", message)
-    subject = params.get("command") or params.get("message") or paths
+    if approvals.is_imposed and not approvals.are_relayed:
+        return {"decision": "decline"}
+    if not approvals.are_relayed:
+        message = "Codex asked for approval under --approval_policy never"
+        raise ToolError("codex_unexpected_approval", f"{message}; use on-request to allow it")
+    paths = ", ".join(change.path for change in request.changes)
+    reason = params.get("reason") or ""
     approval = Interaction(
-        "file_change_approval" if method == FILE_CHANGE else "command_approval",
-        display=subject or params.get("reason") or "",
-        **options,
+        kind="file_change_approval" if method == FILE_CHANGE else "command_approval",
+        turn_id=params.get("turnId"),
+        subject=params.get("command") or params.get("message") or paths or reason,
+        reason=reason,
+        patch="\n".join(f"--- {change.path}\n{change.diff}" for change in request.changes),
+        # Codex tries an approved action again outside the sandbox, without asking a second time.
+        leaves_sandbox=is_confined,
     )
-    decision = await job.ask(approval)
-    if accepted := decision in ("accept", "acceptForSession"):
-        runtime.check_sandbox("danger-full-access", "an accepted escalation")
-    if method == ELICITATION:
-        return {"action": "accept", "content": {}} if accepted else {"action": decision}
-    return {"decision": decision}
+    decision = await host.ask(approval)
+    if method != ELICITATION:
+        return {"decision": decision}
+    is_accepted = decision in ("accept", "acceptForSession")
+    return {"action": "accept", "content": {}} if is_accepted else {"action": decision}
+
+
+async def _answer_questions(params: Json, host: Host) -> Json:
+    if any(question.get("isSecret") for question in params["questions"]):
+        message = "Codex asked for a secret, which the bridge never relays; provide it yourself"
+        raise ToolError("codex_secret_input_unsupported", message)
+    questions = msgspec.convert(params["questions"], list[Question])
+    answers = await host.ask(as_interaction(questions, params.get("turnId"), pauses_agent=True))
+    assert isinstance(answers, dict)
+    return {"answers": {key: {"answers": given} for key, given in answers.items()}}
+
+
+def as_interaction(
+    questions: list[Question], turn_id: str | None, *, pauses_agent: bool
+) -> Interaction:
+    return Interaction(
+        kind="user_input",
+        turn_id=turn_id,
+        questions=questions,
+        leaves_sandbox=False,
+        pauses_agent=pauses_agent,
+    )
 
 
 def questions_in(text: str, asked: list[Json] | None, first: int) -> list[Question]:

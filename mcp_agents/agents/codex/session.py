@@ -1,308 +1,278 @@
-"""One job's hold on one loaded thread: it follows the turns there, and leaves nothing running.
+"""What one loaded thread's events mean for the turn that holds it. No I/O happens here.
 
-Events are applied as they are read, with no queue between, so a flood costs no memory.
+Events are applied as they are read, with no queue between, so a flood costs no memory. Whatever
+needs I/O is left in `requests` and `questions` for the thread to pick up.
 """
 
-import math
+import re
 from collections import deque
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from functools import partial
+from collections.abc import Callable
+from typing import Literal
 
 import msgspec
-import trio
 
 from mcp_agents import jsonl, jsonrpc
+from mcp_agents.agents import events
+from mcp_agents.agents.codex import requests, turn
+from mcp_agents.agents.codex.requests import Request
+from mcp_agents.agents.codex.turn import Change, Item, Turn
+from mcp_agents.agents.events import ALIVE, Answers, Event, Question
 from mcp_agents.errors import ToolError
-from mcp_agents.jobs.interactions import Interaction, Question
-from mcp_agents.jobs.job import Job
-from mcp_agents.jobs.runtime import Runtime
-from mcp_agents.jobs.steering import not_active
-from mcp_agents.providers.codex import requests, turn
-from mcp_agents.providers.codex.app_server import AppServer, outcome_unknown
-from mcp_agents.providers.codex.turn import Item, Turn
-from mcp_agents.tools import Json
-from supervisors import open_companions
+from mcp_agents.jsonl import Json
 
-INTERRUPT_RETRY = 0.05
-GOAL_SETTLING = 0.05  # a goal's next turn may already be on its way when the goal is paused
 UNREADABLE = (msgspec.DecodeError, LookupError, TypeError)
 NOT_ACTIVITY = ("error", "warning")  # Codex retries an unreachable model for ever.
+STEPS = ("commandExecution", "fileChange", "mcpToolCall")
+TALK = ("userMessage", "reasoning", "agentMessage")
+TOKENS = ("inputTokens", "cachedInputTokens", "outputTokens", "reasoningOutputTokens", "totalTokens")
+NOT_SAVED = re.compile("failed to save|no space left", re.IGNORECASE)
+NOT_ALLOWED = re.compile("approval|reject|cancel|denied|blocked", re.IGNORECASE)
+
+Waiting = Literal["for_turn", "for_goal", "for_nothing"]
+
+
+def unreadable(method: str | None) -> ToolError:
+    message = f"Codex sent a {method} message that cannot be read; update mcp-agents"
+    return ToolError("codex_protocol_error", message)
 
 
 class Session:
-    def __init__(
-        self, runtime: Runtime, app: AppServer, job: Job, on_change: Callable[[], None]
-    ) -> None:
-        self.app = app
-        self.job = job
+    def __init__(self, emit: Callable[[Event], None], on_change: Callable[[], None]) -> None:
         self.thread_id = ""
-        self.turn: Turn | None = None  # the running one
+        self.turn: Turn | None = None  # This is the one that is running.
         self.finished: deque[Turn] = deque()
-        self.loaded_as: object = None  # once loaded: the policy and config
+        self.failure: ToolError | None = None
         self.follows_goal = True
         self.goal_active = self.had_goal = False
-        self.closing = False
-        self.completes_job = False  # whether the running turn's answer is the job's, as it is
-        self.goal_lock = trio.Lock()
-        self._runtime = runtime
+        self.used_tools = False
+        self.is_unsaved = False
+        self.commands: set[str] = set()  # These have not exited.
+        self.requests: deque[Request] = deque()
+        self.open_requests: set[jsonrpc.RequestId] = set()
+        self.questions: deque[list[Question]] = deque()
+        self.unanswered: list[Question] = []
+        self._emit_now = emit
         self._on_change = on_change
-        self._news = trio.Event()
-        self._failure: ToolError | None = None
-        self._errands: deque[Callable[[], Awaitable[None]]] = deque()
-        self._requests: dict[jsonrpc.RequestId | None, trio.CancelScope] = {}
-        self._edit = ""
-        self._ran_commands = False
+        self._held: list[Event] | None = None
+        self._is_pursuing = False
+        self._steps: set[str] = set()
+        self._edits: dict[str, list[Change]] = {}
+        self._spent = dict.fromkeys(TOKENS, 0)
         self._totals: dict[str, int] = {}
-        self._asked = 0
+        self._asked = self._declined = 0
         self._handlers: dict[str | None, Callable[[Json], None]] = {
             "thread/goal/updated": lambda params: self.note_goal(params["goal"]),
             "thread/goal/cleared": lambda params: self.note_goal(None),
             "thread/tokenUsage/updated": self._on_usage,
-            "serverRequest/resolved": self._on_resolved,
+            "serverRequest/resolved": lambda params: self.close_request(params["requestId"]),
             "mcpServer/startupStatus/updated": self._on_mcp_status,
-            "model/rerouted": lambda params: self.job.facts.update(model=params["toModel"]),
+            "model/rerouted": lambda params: self._emit(events.Configured(model=params["toModel"])),
+            "warning": self._on_warning,
         }
 
-    def attach(self, thread_id: str) -> None:
-        self.thread_id = thread_id
-        self.app.listen(thread_id, self)
+    # What the thread asks.
 
     @property
     def turn_id(self) -> str | None:
         return self.turn.id if self.turn else None
 
-    # Events, as the App Server's reader delivers them.
+    @property
+    def goes_on(self) -> bool:
+        """Whether the goal has started, or will start, a turn that nobody has waited for."""
+        return bool(self.goal_active or self.turn or self.finished)
 
-    def wake(self) -> None:
-        self._news.set()
-        self._news = trio.Event()
-        self._on_change()
+    def outcome(self) -> Turn | Waiting:
+        """The next turn that has ended, or else what there is to wait for."""
+        if self.finished:
+            return self.finished.popleft()
+        if self.failure:
+            raise self.failure
+        if self.turn:
+            return "for_turn"
+        return "for_goal" if self.goal_active else "for_nothing"
 
-    def on_frame(self, frame: jsonrpc.Frame, thread_id: str) -> None:
-        method = frame.method
-        if method not in NOT_ACTIVITY:
-            self.job.last_activity = trio.current_time()
-        try:
-            if frame.id is not None:
-                self._on_request(frame)
-            elif method in turn.EVENTS:
-                if thread_id == self.thread_id:
-                    self._on_event(turn.EVENTS[method].decode(frame.params))
-            elif method in self._handlers:
-                self._handlers[method](msgspec.json.decode(frame.params))
-        except UNREADABLE:
-            self._fail(_unreadable(method))
+    # What the thread reports.
 
-    def on_oversized(self, line: jsonl.Oversized) -> None:
-        message = "Codex sent a message over 64 MiB; ask for the output to be written to a file"
-        self._fail(ToolError("result_too_large", message))
-        if b'"turn/completed"' in line.head[:64]:
-            self.turn = None
+    def begin(self) -> None:
+        """The prompt is about to be sent, and its events may come before its acknowledgement."""
+        self.turn = Turn()
+
+    def pursue(self) -> None:
+        """The goal's turns now have a job, which gets what they have done so far."""
+        held, self._held, self._is_pursuing = self._held or [], None, True
+        for event in held:
+            self._emit(event)
 
     def note_goal(self, goal: Json | None) -> None:
         self.goal_active = self.follows_goal and goal is not None and goal["status"] == "active"
         self.had_goal |= self.goal_active
-        self.wake()
+        self._on_change()
 
-    def _fail(self, error: ToolError) -> None:
-        self._failure = self._failure or error
-        self.wake()
+    def note_answers(self, answers: Answers) -> None:
+        self.unanswered = [each for each in self.unanswered if not answers.get(each.id)]
+        self._emit(events.Unanswered(list(self.unanswered)))
+
+    def close_request(self, request_id: jsonrpc.RequestId) -> None:
+        self.open_requests.discard(request_id)
+        self._on_change()
+
+    def fail(self, error: ToolError) -> None:
+        self.failure = self.failure or error
+        self._on_change()
+
+    def warnings(self) -> list[str]:
+        """What the caller should know of a turn that has completed. Each is given once."""
+        found = []
+        if self._declined == 1:
+            found.append("an action was declined, and did not run")
+        elif self._declined:
+            found.append(f"{self._declined} actions were declined, and did not run")
+        if self.commands and not self.goes_on:
+            found.append(
+                f"{len(self.commands)} command(s) were still running when the turn ended, and "
+                "were stopped; a server does not outlive its turn"
+            )
+        self._declined = 0
+        return found
+
+    # What Codex sends.
+
+    def receive(self, frame: jsonrpc.Frame, thread_id: str) -> None:
+        method = frame.method
+        if method not in NOT_ACTIVITY:
+            self._emit_now(ALIVE)
+        try:
+            if frame.id is not None:
+                self._on_request(frame.id, str(method), msgspec.json.decode(frame.params))
+            elif method in turn.EVENTS:
+                event = turn.EVENTS[method].decode(frame.params)
+                if thread_id == self.thread_id:
+                    self._on_event(event)
+                elif isinstance(event, turn.ItemStarted) and event.item.changes:
+                    self._edits[event.item.id] = event.item.changes  # A subagent may ask for it.
+            elif method in self._handlers:
+                self._handlers[method](msgspec.json.decode(frame.params))
+        except UNREADABLE:
+            self.fail(unreadable(method))
+
+    def receive_oversized(self, line: jsonl.Oversized) -> None:
+        message = "Codex sent a message over 64 MiB; ask for the output to be written to a file"
+        if b'"turn/completed"' in line.head[:64]:
+            self.turn = None
+        self.fail(ToolError("result_too_large", message))
+
+    def _emit(self, event: Event) -> None:
+        if self._held is None:
+            self._emit_now(event)
+        else:
+            self._held.append(event)
 
     def _on_event(self, event: turn.Event) -> None:
+        if isinstance(event, turn.ItemCompleted):
+            self.commands.discard(event.item.id)
         if self.turn is None and not isinstance(event, turn.TurnStarted):
-            return  # about a command that has outlived its turn
+            return  # It is about a command that has outlived its turn.
         self.turn = current = turn.advance(self.turn or Turn(), event)
         match event:
             case turn.ItemStarted(item):
-                self._ran_commands |= item.type not in ("userMessage", "reasoning", "agentMessage")
-                self.job.command = item.command or self.job.command
-                self._edit = ", ".join(change.path for change in item.changes) or self._edit
-                if label := turn.activity(current, item):
-                    self.job.report(label)
+                self._on_item_started(current, item)
             case turn.ItemCompleted(item):
-                self._on_item(item)
-                self.job.partial = current.answer
-            case turn.Errored(willRetry=True):
-                self.job.report("retrying its model")
+                self._on_item_completed(current, item)
+            case turn.Errored(failure, willRetry=True):
+                self._end_steps()
+                self._emit(events.Retrying((failure.additionalDetails or failure.message)[:300]))
+            case turn.Errored(failure):
+                self._on_warning({"message": failure.message})
             case turn.TurnStarted():
-                self.wake()
+                self._on_change()
             case turn.TurnCompleted():
-                if self.completes_job and current.ending == "completed" and not self._failure:
-                    self.job.answer = current.answer  # even if a cancel was on its way
-                self.completes_job = False
-                self.finished.append(current)
-                self.turn = None
-                self.wake()
+                self._on_turn_completed(current)
 
-    def _on_item(self, item: Item) -> None:
+    def _on_turn_completed(self, ended: Turn) -> None:
+        self._end_steps()
+        if not self.failure:  # After a failure, such as a lost message, its answer may be wrong.
+            self.finished.append(ended)
+        self.turn = None
+        if not self._is_pursuing and self._held is None:
+            # What comes next is the goal's doing, and must not be booked to the caller's turn.
+            self._held, self._spent = [], dict.fromkeys(TOKENS, 0)
+        self._on_change()
+
+    def _on_item_started(self, current: Turn, item: Item) -> None:
+        label = turn.activity(current, item)
+        if item.type in TALK:
+            self._end_steps()
+        else:
+            self.used_tools = True
         if item.type == "commandExecution":
-            self.job.command = ""
+            self.commands.add(item.id)
+        if item.changes:
+            self._edits[item.id] = item.changes
+        if label and item.type in STEPS:
+            self._steps.add(item.id)
+            self._emit(events.StepStarted(item.id, label, item.command))
+        elif label:
+            self._emit(events.Phase(label))
+
+    def _end_steps(self) -> None:
+        """The model has the floor again, so a command that still runs is in the background."""
+        while self._steps:
+            self._emit(events.StepEnded(self._steps.pop()))
+
+    def _on_item_completed(self, current: Turn, item: Item) -> None:
+        self._edits.pop(item.id, None)
+        if item.id in self._steps:
+            self._steps.remove(item.id)
+            self._emit(events.StepEnded(item.id))
         if item.status == "declined":
-            self.job.warn("an action was declined, and did not run")
+            self._declined += 1
+        elif item.type == "mcpToolCall" and NOT_ALLOWED.search(str(item.error or "")):
+            self._emit(
+                events.Warned(
+                    f"the tool {item.tool} of the MCP server {item.server} was denied; approve it "
+                    "in your Codex config, or use --approval_policy on-request"
+                )
+            )
         elif item.type == "agentMessage" and turn.is_question(item):
-            questions = requests.questions_in(item.text, item.questions, self._asked + 1)
-            self._asked += len(questions)
-            self.job.facts.setdefault("questions", []).extend(msgspec.to_builtins(questions))
-            if self.job.background:
-                self._errands.append(partial(self._offer, questions))
-                self.wake()
-        elif item.type == "agentMessage" and item.phase == "commentary":
-            self.job.comment(item.text)
-            self.job.report(item.text)
+            self._on_question(item)
+        elif item.type in ("agentMessage", "exitedReviewMode"):
+            if item.phase == "commentary":
+                self._emit(events.Remark(item.text))
+            self._emit(events.Partial(current.answer))
+
+    def _on_question(self, item: Item) -> None:
+        asked = requests.questions_in(item.text, item.questions, self._asked + 1)
+        self._asked += len(asked)
+        self.unanswered += asked
+        self._emit(events.Unanswered(list(self.unanswered)))
+        self.questions.append(asked)
+        self._on_change()
 
     def _on_usage(self, params: Json) -> None:
         usage, thread_id = params["tokenUsage"], params["threadId"]
         # Codex repeats the last figures at a resume and after a failure.
         total, before = usage["total"]["totalTokens"], self._totals.get(thread_id)
         self._totals[thread_id] = total
-        if total != before and self.turn_id:
-            spent = self.job.facts.setdefault("usage", dict.fromkeys(turn.USAGE, 0))
-            for name in spent:
-                spent[name] += usage["last"].get(name, 0)
+        if total == before or not self.turn_id:
+            return
+        for name in TOKENS:
+            self._spent[name] += usage["last"].get(name, 0)
+        self._emit(events.Spent(msgspec.convert(self._spent, events.Usage)))
+        if thread_id == self.thread_id:  # Codex counts once a response's tools have all returned.
+            self._end_steps()
 
     def _on_mcp_status(self, params: Json) -> None:
         if params["status"] == "failed":
-            self.job.warn(f"the MCP server {params['name']} did not start")
+            self._emit_now(events.Warned(f"the MCP server {params['name']} did not start"))
 
-    def _on_resolved(self, params: Json) -> None:
-        if scope := self._requests.get(params["requestId"]):
-            scope.cancel()
+    def _on_warning(self, params: Json) -> None:
+        if NOT_SAVED.search(params["message"]) and not self.is_unsaved:
+            self.is_unsaved = True
+            text = "Codex could not save this turn in its thread, so a reply will not know of it"
+            self._emit_now(events.Warned(f"{text}; free some disk space"))
 
-    def _on_request(self, frame: jsonrpc.Frame) -> None:
-        if frame.method not in requests.REFUSALS:
-            self.app.refuse(frame)
-            return
-        self._requests[frame.id] = trio.CancelScope()
-        self._errands.append(partial(self._settle, frame, self._edit))
-        self.wake()
-
-    async def _settle(self, request: jsonrpc.Frame, paths: str) -> None:
-        method, params = str(request.method), msgspec.json.decode(request.params)
-        answer = requests.REFUSALS[method]
-        try:
-            with self._requests[request.id]:
-                answer = await requests.settle(self._runtime, self.job, method, params, paths)
-        except ToolError as error:
-            self._fail(error)
-        except UNREADABLE:
-            self._fail(_unreadable(method))
-        finally:
-            self.app.peer.send(id=request.id, result=answer)
-            del self._requests[request.id]
-            self.wake()
-
-    async def _offer(self, questions: list[Question]) -> None:
-        """Questions answered in time steer the turn. The others go out with its result."""
-        lifetime = self._runtime.settings.interaction_timeout
-        interaction = Interaction(
-            "user_input", self.turn_id, lifetime=lifetime, questions=questions
-        )
-        with suppress(ToolError):
-            answers = await self.job.ask(interaction)
-            if isinstance(answers, dict) and (message := requests.as_message(questions, answers)):
-                await self.steer(message)
-                left = [q for q in self.job.facts.pop("questions", ()) if not answers.get(q["id"])]
-                self.job.facts.update({"questions": left} if left else {})
-
-    # What the job does.
-
-    async def begin(self, method: str, *, completes_job: bool = True, **params: object) -> None:
-        """Send the work. From here on it may have had effects."""
-        await trio.lowlevel.checkpoint_if_cancelled()
-        self.turn, self.completes_job = Turn(), completes_job
-        try:
-            await self.app.change(method, threadId=self.thread_id, **params)
-        except ToolError as error:
-            if error.code != "codex_outcome_unknown":
-                self.turn = None
-            raise
-        self.job.touch()
-
-    async def next_turn(self, patience: float = math.inf) -> Turn | None:
-        """The next turn to end, or None if none runs and no goal starts one within `patience`."""
-        idle = self._runtime.settings.idle_timeout or math.inf
-        async with open_companions() as nursery:
-            while not self._failure:
-                if self.finished:
-                    return self.finished.popleft()
-                if self.app.peer.closed:
-                    raise outcome_unknown()
-                while self._errands:
-                    nursery.start_soon(self._errands.popleft())
-                quiet = math.inf if self._requests else idle if self.turn else patience
-                deadline = self.job.last_activity + quiet
-                overdue = trio.current_time() >= deadline
-                if self.turn and overdue:
-                    raise _idle(idle, self.turn.failure)
-                if not self.turn and (overdue or not self.goal_active):
-                    return None
-                with trio.move_on_at(deadline):
-                    await self._news.wait()
-        raise self._failure
-
-    async def steer(self, prompt: str) -> Json:
-        while self.turn and not self.turn.id and not (self.closing or self.app.peer.closed):
-            await self._news.wait()
-        if self.closing or not (turn_id := self.turn_id):
-            raise not_active("codex", self.thread_id)
-        text = [{"type": "text", "text": prompt}]
-        try:
-            await self.app.change(
-                "turn/steer", threadId=self.thread_id, expectedTurnId=turn_id, input=text
-            )
-        except ToolError as error:
-            ended = "active turn" in error.message
-            raise not_active("codex", self.thread_id) if ended else error from None
-        return {"turnId": turn_id}
-
-    async def set_goal(self, **fields: object) -> None:
-        reply = await self.app.change("thread/goal/set", threadId=self.thread_id, **fields)
-        self.note_goal(reply["goal"])
-
-    async def release(self, *, stopped: bool) -> None:
-        """Stop the goal, the turn and its commands, then let go. The caller bounds this."""
-        self.closing = True
-        self.wake()
-        request = partial(self.app.request, threadId=self.thread_id)
-        async with self.goal_lock:
-            if self.goal_active and stopped:
-                with suppress(ToolError):  # The turn must be interrupted all the same.
-                    await request("thread/goal/set", status="paused")
-                    self.goal_active = False
-        if self.had_goal:
-            if stopped and not self.goal_active:
-                self.job.warn("the thread's goal is paused; codex-goal-set resumes it")
-            await trio.sleep(GOAL_SETTLING)
-        while self.turn and not self.app.peer.closed:
-            if self.turn.id:  # Codex refuses an interrupt until it has announced the turn.
-                with suppress(ToolError):
-                    await request("turn/interrupt", turnId=self.turn.id)
-            if self.turn:
-                with trio.move_on_after(INTERRUPT_RETRY):
-                    await self._news.wait()
-        if not self.loaded_as:
-            return
-        self.app.loaded.add(self.thread_id)  # News of its previous unloading may have come late.
-        if stopped or self._ran_commands:
-            await request("thread/backgroundTerminals/clean")
-            # Codex misses a daemon, and a sandbox that it killed while that was being set up.
-            await self.app.tree.kill_marked("CODEX_THREAD_ID", self.thread_id)
-        if stopped or self.had_goal:
-            await request("thread/unsubscribe")
-        else:
-            self.app.rest(self.thread_id, self.loaded_as)
-
-
-def _unreadable(method: str | None) -> ToolError:
-    message = f"Codex sent a {method} message that cannot be read; update mcp-agents"
-    return ToolError("codex_protocol_error", message)
-
-
-def _idle(limit: float, last: turn.Failure | None) -> ToolError:
-    cause = f" (last error: {last.message[:300]})" if last else ""
-    return ToolError(
-        "codex_idle_timeout",
-        f"Codex did nothing for {limit:g} s{cause} and was stopped; check that its model "
-        "can be reached, or raise --codex_idle_timeout",
-    )
+    def _on_request(self, request_id: jsonrpc.RequestId, method: str, params: Json) -> None:
+        changes = self._edits.get(params.get("itemId", ""), [])
+        self.requests.append(Request(request_id, method, params, changes))
+        self.open_requests.add(request_id)
+        self._on_change()

@@ -3,37 +3,45 @@
 import os
 import shutil
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import trio
 
-from mcp_agents import jsonl, state
-from mcp_agents.jobs import control
-from mcp_agents.jobs.interactions import iso
-from mcp_agents.jobs.runtime import Runtime
-from mcp_agents.providers.codex.session import Session
-from mcp_agents.tools import Json
+from mcp_agents import jsonl, presence, state
+from mcp_agents.agents.api import Context
+from mcp_agents.agents.terms import Terms
+from mcp_agents.jsonl import Json
 from supervisors import open_companions
 
-HEARTBEAT = 30
-COALESCE = 0.05  # also keeps the writes out of the way of a reply
+HEARTBEAT_SECONDS = 30
+COALESCE_SECONDS = 0.05  # This also keeps the writes out of the way of a reply.
 
 
-def _turn(session: Session, now: str) -> Json:
-    job, record = session.job, session.job.record
-    phase = "waiting_for_input" if job.interactions else "active" if job.accepted else "starting"
-    if job.stop_reason or session.closing:
-        phase = "canceling" if session.turn else "terminal_undelivered"
+class LiveTurn(NamedTuple):
+    thread_id: str
+    turn_id: str | None
+    terms: Terms
+    state: str
+    started: float
+
+
+def _iso(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+
+
+def _row(turn: LiveTurn, now: str) -> Json:
     return {
-        "threadId": session.thread_id or None,
-        "turnId": session.turn_id,
-        "cwd": record.cwd,
-        "sandbox": record.sandbox,
-        "state": "outcome_unknown" if session.app.peer.closed else phase,
-        "startedAt": iso(record.created),
+        "threadId": turn.thread_id or None,
+        "turnId": turn.turn_id,
+        "cwd": jsonl.scrub(str(turn.terms.cwd)),
+        "sandbox": turn.terms.sandbox,
+        "state": turn.state,
+        "startedAt": _iso(turn.started),
         "updatedAt": now,
         "rolloutPath": None,
     }
@@ -44,24 +52,28 @@ def _is_alive(sidecar: Path) -> bool:
     try:
         owner = msgspec.json.decode((sidecar / "owner.json").read_bytes())
         if "address" in owner:
-            return control.is_alive(owner["address"])
+            return presence.is_alive(owner["address"])
         os.kill(owner["pid"], 0)
     except ProcessLookupError:
         return False
     except (OSError, msgspec.DecodeError, LookupError, TypeError):
         with suppress(OSError):
-            return time.time() - sidecar.stat().st_mtime < 2 * HEARTBEAT
+            return time.time() - sidecar.stat().st_mtime < 2 * HEARTBEAT_SECONDS
     return True
 
 
 class Sidecars:
-    def __init__(self, runtime: Runtime, sessions: list[Session]) -> None:
-        self.child: Json = {"childPid": None, "generation": 0}
-        self._runtime = runtime
-        self._sessions = sessions
-        self._started = iso(time.time())
+    def __init__(self, context: Context, live_turns: Callable[[], list[LiveTurn]]) -> None:
+        self._context = context
+        self._live_turns = live_turns
+        self._child: Json = {"childPid": None, "generation": 0}
+        self._started = _iso(time.time())
         self._changed = trio.Event()
-        self._directory = runtime.state_dir / "bridges" / Path(runtime.presence.address).name
+        self._directory = context.state_dir / "bridges" / context.presence.name
+
+    def note_server(self, pid: int, generation: int) -> None:
+        self._child = {"childPid": pid, "generation": generation}
+        self.changed()
 
     def changed(self) -> None:
         self._changed.set()
@@ -75,20 +87,20 @@ class Sidecars:
         return others != dead
 
     def _write(self) -> None:
-        now, directory = iso(time.time()), state.private_dir(self._directory)
-        common = {"version": 1, "bridgeId": directory.name, "updatedAt": now, **self.child}
-        common["projectCwd"] = jsonl.scrub(str(self._runtime.project.root))
-        address = self._runtime.presence.address
+        now, directory = _iso(time.time()), state.private_dir(self._directory)
+        common = {"version": 1, "bridgeId": directory.name, "updatedAt": now, **self._child}
+        common["projectCwd"] = jsonl.scrub(str(self._context.root))
+        address = str(presence.file_of(self._context.presence.name, ""))
         owner = {"pid": os.getpid(), "startedAt": self._started, "address": address}
-        turns = {"bridgePid": os.getpid(), "turns": [_turn(s, now) for s in self._sessions]}
+        turns = {"bridgePid": os.getpid(), "turns": [_row(each, now) for each in self._live_turns()]}
         for name, own in (("owner.json", owner), ("active-turns.json", turns)):
             state.write_atomically(directory / name, msgspec.json.encode(common | own))
 
     async def _keep_current(self) -> None:
         while True:
-            with trio.move_on_after(HEARTBEAT):
+            with trio.move_on_after(HEARTBEAT_SECONDS):
                 await self._changed.wait()
-            await trio.sleep(COALESCE)
+            await trio.sleep(COALESCE_SECONDS)
             self._changed = trio.Event()
             with suppress(OSError):
                 self._write()
@@ -96,8 +108,9 @@ class Sidecars:
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
         try:
-            self._write()
-            self.others_alive()
+            with suppress(OSError):  # The first turn reports a state folder that is unusable.
+                self._write()
+                self.others_alive()
             async with open_companions() as nursery:
                 nursery.start_soon(self._keep_current)
                 yield

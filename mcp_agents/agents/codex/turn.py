@@ -10,16 +10,16 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from mcp_agents.agents.codex import login
 from mcp_agents.errors import ToolError
-from mcp_agents.providers.codex.home import login_rejected
-from mcp_agents.tools import Json
+from mcp_agents.jsonl import Json
 
-USAGE = ("inputTokens", "cachedInputTokens", "outputTokens", "reasoningOutputTokens", "totalTokens")
 NEARLY_SPENT = 90
 
 
 class Item(msgspec.Struct):
     type: str
+    id: str = ""
     text: str = ""
     phase: str | None = None
     delivery: str | None = None
@@ -28,15 +28,20 @@ class Item(msgspec.Struct):
     command: str = ""
     status: Any = None
     changes: list["Change"] = []
+    server: str = ""
+    tool: Any = None
+    error: Any = None
 
 
 class Change(msgspec.Struct):
     path: str
+    diff: str = ""
 
 
 class Failure(msgspec.Struct):
     message: str = ""
     codexErrorInfo: str | Json | None = None
+    additionalDetails: str | None = None
 
 
 class NativeTurn(msgspec.Struct):
@@ -77,8 +82,8 @@ EVENTS: dict[str, msgspec.json.Decoder[Any]] = {
 
 
 class Turn(msgspec.Struct, frozen=True):
-    id: str | None = None  # as `turn/started` gave it: a review's other id cannot be interrupted
-    ending: str | None = None  # completed, interrupted or failed
+    id: str | None = None  # It comes from `turn/started`, as a review's other id stops nothing.
+    ending: str | None = None  # It is completed, interrupted or failed.
     verdict: str | None = None
     last_said: str = ""
     failure: Failure | None = None
@@ -134,9 +139,11 @@ def activity(turn: Turn, item: Item) -> str | None:
     }.get(item.type)
 
 
-def _fullest_window(rate_limits: Json) -> Json:
-    windows = [rate_limits.get(name) or {} for name in ("primary", "secondary")]
-    return max(windows, key=lambda each: (each.get("usedPercent", 0), each.get("resetsAt") or 0))
+def _fullest_window(rate_limits: list[Json]) -> Json:
+    windows = [bucket.get(name) or {} for bucket in rate_limits for name in ("primary", "secondary")]
+    return max(
+        [{}, *windows], key=lambda each: (each.get("usedPercent", 0), each.get("resetsAt") or 0)
+    )
 
 
 def _reset_time(window: Json) -> str | None:
@@ -144,7 +151,7 @@ def _reset_time(window: Json) -> str | None:
     return moment and datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def quota_warning(rate_limits: Json) -> str | None:
+def quota_warning(rate_limits: list[Json]) -> str | None:
     window = _fullest_window(rate_limits)
     if (used := window.get("usedPercent", 0)) < NEARLY_SPENT:
         return None
@@ -152,7 +159,12 @@ def quota_warning(rate_limits: Json) -> str | None:
     return f"{used:g}% of the Codex quota is spent" + (f"; it resets at {resets}" if resets else "")
 
 
-def error_of(turn: Turn, rate_limits: Json) -> ToolError | None:
+def empty_answer() -> ToolError:
+    message = "Codex ended its turn with no answer; check the workspace, then reply to ask again"
+    return ToolError("codex_empty_result", message)
+
+
+def error_of(turn: Turn, rate_limits: list[Json]) -> ToolError | None:
     if turn.ending == "completed":
         return None
     if turn.ending == "interrupted":
@@ -160,8 +172,8 @@ def error_of(turn: Turn, rate_limits: Json) -> ToolError | None:
         return ToolError("codex_turn_interrupted", message)
     failure = turn.failure or Failure("Codex gave no reason")
     kind = failure.codexErrorInfo
-    if kind == "unauthorized":  # By type alone: a command's output may say "unauthorized" too.
-        return login_rejected()
+    if kind == "unauthorized":  # Only the type counts, as any message may have that word.
+        return login.rejected()
     fields: Json = {"reason": next(iter(kind), None) if isinstance(kind, dict) else kind}
     step = "reply to the thread to try again"
     if kind == "usageLimitExceeded" and (resets := _reset_time(_fullest_window(rate_limits))):

@@ -1,0 +1,233 @@
+"""A turn's terms as a Codex permission profile, made from the user's own and then tightened.
+
+In a profile the most specific path wins. So an allowance of the user's that lies inside something
+hidden or guarded has to be dropped, not just overridden.
+"""
+
+import os
+import re
+import secrets
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from msgspec import Struct
+
+from mcp_agents.agents.codex.config import WILDCARD, WORKSPACE_ROOTS, Profile
+from mcp_agents.agents.codex.home import scratch_root
+from mcp_agents.agents.codex.user import User, denials_in, folders_named
+from mcp_agents.agents.os_sandbox import _hold_in_place as hold_in_place
+from mcp_agents.agents.terms import Denial, Terms
+from mcp_agents.errors import ToolError
+from mcp_agents.jsonl import Json
+from mcp_agents.settings import Settings
+
+# The names are unguessable, or a trusted repository's config could add to the profiles.
+_SUFFIX = secrets.token_hex(8)
+READING, WRITING = f"mcp-agents-read-{_SUFFIX}", f"mcp-agents-write-{_SUFFIX}"
+TEMPORARY = (":tmpdir", ":slash_tmp")
+
+Rules = dict[Path, str]
+
+
+class Confinement(Struct, frozen=True, kw_only=True):
+    """A thread is loaded under `reading`, as a writable start would make Codex trust the folder."""
+
+    profiles: Json  # These are overrides of Codex's config.
+    reading: str
+    running: str
+    network: bool | list[str]
+    writable: Sequence[Path] = ()  # The user allowed these beside `cwd`.
+    guarded: Sequence[tuple[Path, Path]] = ()  # Each path comes with its writable folder.
+    temp: Path | None = None
+
+    def hold_guarded_paths(self, cleanup: ExitStack) -> None:
+        """Codex's own placeholders are files, which the user's `git add -A` would pick up."""
+        for path, folder in self.guarded:
+            hold_in_place(path, folder, cleanup)
+
+
+def confine(terms: Terms, user: User, settings: Settings, temp: Path | None) -> Confinement:
+    """`temp` is the folder that a read-only turn may write in."""
+    if not terms.is_confined:
+        return _full_access(terms, user)
+    own = user.config.own_profile()
+    denials = {*terms.denials, *denials_in(user.config, terms.cwd)}
+    denied, patterns = _denied(denials)
+    denied |= dict.fromkeys(terms.hidden, "deny")
+    allowed = {
+        path: access
+        for path, access in _allowances(own, terms.cwd).items()
+        if terms.may_read(path) and not any(denial.covers(path) for denial in denials)
+    }
+    # A profile that extends nothing may confine reading to a few folders.
+    reach = {
+        name: "deny" if access == "deny" else "read"
+        for name, _, access in own.entries()
+        if name in (":root", ":minimal")
+    }
+    readable = dict.fromkeys([*allowed, terms.cwd, scratch_root()], "read")
+    if own.extends and not reach:
+        readable = {}
+    scratch: Rules = {temp: "write"} if temp else {}
+    reading = {
+        "extends": ":read-only" if own.extends else None,
+        "filesystem": reach | patterns | _table(readable | denied | scratch),
+    }
+    if terms.sandbox == "read-only":
+        profiles = _overrides({READING: reading})
+        return Confinement(
+            profiles=profiles, reading=READING, running=READING, network=False, temp=temp
+        )
+
+    rules, guarded = _guard(terms, readable | allowed | {terms.cwd: "write"}, denied)
+    network = dict(own.network)
+    if settings.workspace_network is not None:
+        network = {"enabled": settings.workspace_network}
+    writing = {"filesystem": reach | patterns | _table(rules), "network": network}
+    temporary = {path for name in TEMPORARY for path in folders_named(name, own, terms.cwd)}
+    extra = {path for path in allowed if rules.get(path) == "write"}
+    return Confinement(
+        profiles=_overrides({READING: reading, WRITING: reading | writing}),
+        reading=READING,
+        running=WRITING,
+        network=_reachable(network, user),
+        writable=sorted(extra - {terms.cwd, *map(Path.resolve, temporary)}),
+        guarded=guarded,
+    )
+
+
+def _full_access(terms: Terms, user: User) -> Confinement:
+    """Only the denials in Codex's own settings hold here. With none, there is no sandbox at all."""
+    denied, patterns = _denied(set(denials_in(user.config, terms.cwd)))
+    if not (denied or patterns):
+        return Confinement(
+            profiles={}, reading=":read-only", running=":danger-full-access", network=True
+        )
+    filesystem = patterns | _table(denied)
+    reading = {"extends": ":read-only", "filesystem": filesystem}
+    writing = {"filesystem": {":root": "write"} | filesystem, "network": {"enabled": True}}
+    profiles = _overrides({READING: reading, WRITING: writing})
+    return Confinement(profiles=profiles, reading=READING, running=WRITING, network=True)
+
+
+def _overrides(profiles: dict[str, Json]) -> Json:
+    overrides: Json = {"default_permissions": READING}
+    for name, profile in profiles.items():
+        overrides[f"permissions.{name}"] = {key: value for key, value in profile.items() if value}
+    return overrides
+
+
+def _table(rules: Rules) -> Json:
+    """Codex takes a key for a pattern, unless the access is given for "." below it."""
+    return {str(path): {".": access} for path, access in sorted(rules.items())}
+
+
+def _denied(denials: set[Denial]) -> tuple[Rules, Json]:
+    paths: Rules = {}
+    patterns: Json = {}
+    for denial in sorted(denials):
+        folder = Path(denial.folder)
+        parts = [part for part in denial.pattern.split("/") if part]
+        while parts and not WILDCARD.search(parts[0]):
+            folder /= re.sub(r"\\(.)", r"\1", parts.pop(0))
+        folder = Path(os.path.realpath(folder))
+        if not os.path.exists(folder):
+            continue  # Codex would put an empty file in its place.
+        if parts in ([], ["**"], ["*"]):
+            paths[folder] = "deny"
+            continue
+        pattern = os.path.join(WILDCARD.sub(r"[\g<0>]", str(folder)), *parts)
+        if sys.platform == "linux" and WILDCARD.search(pattern.split("/")[1]):
+            raise ToolError(
+                "codex_restriction_unsupported",
+                f"you deny reading {folder / '/'.join(parts)}, and Codex cannot search the whole "
+                "disk for that; start the pattern at a folder, such as ~/",
+            )
+        # Codex matches only files, and a denial also covers what is in a matching folder.
+        patterns |= {pattern: "deny", pattern.removesuffix("/**") + "/**": "deny"}
+    # Nothing can be mounted inside what is hidden already.
+    return {path: "deny" for path in paths if paths.keys().isdisjoint(path.parents)}, patterns
+
+
+def _allowances(own: Profile, cwd: Path) -> Rules:
+    """What the user's profile lets commands read or write, by real path."""
+    entries = list(own.entries())
+    if own.extends:
+        entries[:0] = [(name, ".", "write") for name in (*TEMPORARY, WORKSPACE_ROOTS)]
+    rules: Rules = {}
+    for base, below, access in entries:
+        for folder in folders_named(base, own, cwd):
+            path = Path(os.path.realpath(str(folder / below).removesuffix("/**")))
+            if access != "deny" and path != Path("/") and os.path.exists(path):
+                rules[path] = access
+    return rules
+
+
+def _guard(terms: Terms, allowed: Rules, denied: Rules) -> tuple[Rules, list[tuple[Path, Path]]]:
+    temporary = {path.resolve() for name in TEMPORARY for path in _named(name, terms)}
+    guarded = []
+    for folder in (path for path, access in allowed.items() if access == "write"):
+        paths = [scratch_root(), *(Path(os.path.realpath(path)) for path in terms.guarded_paths)]
+        if folder == terms.cwd or folder not in temporary:
+            paths += terms.guarded_in(folder)
+        guarded += [(path, folder) for path in set(paths) if path.is_relative_to(folder)]
+    frozen = {_mount_point(path) for path, _ in guarded}
+    off_limits = {*frozen, *terms.guarded_paths}
+    rules = {
+        path: "read" if path != terms.cwd and off_limits.intersection(path.parents) else access
+        for path, access in allowed.items()
+    }
+    rules |= {path: "read" for path in frozen if frozen.isdisjoint(path.parents)}
+    rules = {path: rules[path] for path in rules if denied.keys().isdisjoint(path.parents)} | denied
+    for path in [path for path, access in rules.items() if access != "write"]:
+        rules |= dict.fromkeys(_movable_parents(path, rules), "write")
+    return rules, sorted(guarded)
+
+
+def _named(name: str, terms: Terms) -> list[Path]:
+    return folders_named(name, Profile(), terms.cwd)
+
+
+def _mount_point(path: Path) -> Path:
+    """The real path, or as much of it as has to be read-only so that it cannot be made."""
+    real = Path(os.path.realpath(path))
+    return next((each for each in (real, *real.parents) if os.path.isdir(each.parent)), real)
+
+
+def _movable_parents(path: Path, rules: Rules) -> Sequence[Path]:
+    """A rule of its own keeps a folder from being renamed with the protected path inside."""
+    for depth, parent in enumerate(path.parents):
+        if parent in rules:
+            return path.parents[:depth] if rules[parent] == "write" else ()
+    return ()
+
+
+def _reachable(network: Json, user: User) -> bool | list[str]:
+    if not network.get("enabled"):
+        return False
+    proxy = user.config.features.get("network_proxy")
+    if not (proxy.get("enabled") if isinstance(proxy, dict) else proxy):
+        return True  # Without its proxy, Codex ignores the list of domains.
+    domains = [name for name, rule in network.get("domains", {}).items() if rule == "allow"]
+    return "*" in domains or domains or False
+
+
+def variables(terms: Terms, user: User, temp: Path | None, tools: Path | None) -> dict[str, str]:
+    """What commands get on top of the user's own environment policy."""
+    own = user.config.shell_environment_policy.set
+    chosen = dict(terms.environment)
+    if temp:
+        chosen["TMPDIR"] = str(temp)
+    if path := chosen.get("PATH") or own.get("PATH"):
+        chosen["PATH"] = f"{tools}{os.pathsep}{path}" if tools else path
+    # They are emptied, since exclusions of ours would displace the user's and the project's.
+    return chosen | {name: "" for name in _hidden_variables(terms, user) if name not in own}
+
+
+def _hidden_variables(terms: Terms, user: User) -> Iterator[str]:
+    if terms.is_confined:
+        return filter(user.has_variable, sorted(terms.hidden_variables))
+    provider = user.config.model_providers.get(user.config.model_provider or "")
+    return filter(None, [provider and provider.env_key])

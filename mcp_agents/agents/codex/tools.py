@@ -1,0 +1,54 @@
+"""A folder of programs that stands first on the PATH of Codex's commands.
+
+Codex keeps `apply_patch` in its home, which commands cannot see.
+"""
+
+import os
+import shlex
+import shutil
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from mcp_agents import children, state
+
+HIDES_MANY_FILES = (0, 177)
+# An older Codex gives bubblewrap one descriptor for all the files that it hides. Bubblewrap closes
+# it after the first, and fails on the second. This gives each file a descriptor of its own.
+BWRAP = """#!/usr/bin/env bash
+words=()
+while (($#)) && [[ $1 != -- ]]; do
+    if [[ $1 == --ro-bind-data ]]; then
+        exec {empty}</dev/null
+        words+=("$1" "$empty")
+        shift 2
+    else
+        words+=("$1")
+        shift
+    fi
+done
+exec BWRAP "${words[@]}" "$@"
+"""
+
+
+def fill(folder: Path, home: Path, version: tuple[int, ...]) -> Path | None:
+    """For just after Codex has started in `home`. Returns Codex's native program, if found."""
+    if not (program := _native_program(home)):
+        return None
+    for name in ("apply_patch", "applypatch"):
+        (folder / name).symlink_to(program)
+    if version < HIDES_MANY_FILES and sys.platform == "linux":
+        system = shutil.which("bwrap", path=os.pathsep.join(children.trusted_path()))
+        bwrap = system or str(program.parent.parent / "codex-resources/bwrap")
+        script = BWRAP.replace("BWRAP", shlex.quote(bwrap))
+        state.write_atomically(folder / "bwrap", os.fsencode(script), 0o700)
+    return program
+
+
+def _native_program(home: Path) -> Path | None:
+    """Each Codex that starts makes a link to itself, so the newest is ours."""
+    links = []
+    for link in home.glob("tmp/arg0*/*/apply_patch"):
+        with suppress(OSError):
+            links.append((link.lstat().st_mtime_ns, link.readlink()))
+    return max(links)[1] if links else None
