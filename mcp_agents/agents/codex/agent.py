@@ -85,7 +85,9 @@ class CodexAgent(Agent):
         async with AsyncExitStack() as after_server:
             plan = await after_server.enter_async_context(self._open_plan(terms, origin))
             async with self._connect(plan, private=choice.subagents) as app:
-                thread = CodexThread(self._context, app, plan, host, self._sidecars, self._rejections)
+                thread = CodexThread(
+                    self._context, app, plan, host, self._sidecars, self._rejections
+                )
                 self._threads.append(thread)
                 after_server.push_async_callback(self._forget, thread)
                 app.sole_user = thread if choice.subagents else None
@@ -242,7 +244,9 @@ class CodexAgent(Agent):
     async def set_archived(self, thread_id: str, archived: bool) -> Json:
         """The caller holds the lease."""
         method = "thread/archive" if archived else "thread/unarchive"
-        return history.shown((await self._change_at_rest(method, thread_id, {})).get("thread") or {})
+        return history.shown(
+            (await self._change_at_rest(method, thread_id, {})).get("thread") or {}
+        )
 
     # Goals. As `fields`, None clears the goal.
 

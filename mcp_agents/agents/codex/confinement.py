@@ -230,4 +230,4 @@ def _hidden_variables(terms: Terms, user: User) -> Iterator[str]:
     if terms.is_confined:
         return filter(user.has_variable, sorted(terms.hidden_variables))
     provider = user.config.model_providers.get(user.config.model_provider or "")
-    return filter(None, [provider and provider.env_key])
+    return filter(None, [provider.env_key] if provider else [])

@@ -83,7 +83,8 @@ def paths_leaving_home(user: User, table: Json, prefix: str = "") -> Iterator[tu
         if isinstance(value, dict) and "." not in key:
             yield from paths_leaving_home(user, value, f"{prefix}{key}.")
         elif isinstance(value, str) and value.startswith("../"):
-            if os.path.isfile(path := os.path.normpath(user.home / value)):
+            path = os.path.normpath(user.home / value)
+            if os.path.isfile(path):
                 yield prefix + key, path
 
 

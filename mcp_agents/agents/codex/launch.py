@@ -74,7 +74,9 @@ async def _prepare(home: Path, user: User, stack: AsyncExitStack) -> int:
 async def _handshake(app: AppServer) -> None:
     client = {"name": "mcp-agents", "title": "mcp-agents", "version": __version__}
     capabilities = {"experimentalApi": True, "optOutNotificationMethods": ["turn/diff/updated"]}
-    _, pending = app.peer.request("initialize", {"clientInfo": client, "capabilities": capabilities})
+    _, pending = app.peer.request(
+        "initialize", {"clientInfo": client, "capabilities": capabilities}
+    )
     await pending.settled.wait()
     if app.peer.closed:
         await trio.sleep_forever()  # The reader says why, by raising `Died`.

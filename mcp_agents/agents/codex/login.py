@@ -64,7 +64,9 @@ def check_provider_key(user: User) -> None:
 
 def check_forced_method(user: User) -> None:
     """For a Codex that cannot be asked. It would send the prompt with no login at all."""
-    forced = {"chatgpt": "ChatGPT login", "api": "API key"}.get(user.config.forced_login_method or "")
+    forced = {"chatgpt": "ChatGPT login", "api": "API key"}.get(
+        user.config.forced_login_method or ""
+    )
     if forced and not user.config.has_custom_provider and kind(user) != forced:
         raise signed_out(user, has_own_home=True)
 

@@ -34,4 +34,6 @@ def choose(asked: Choice, config: Config, settings: Settings, listed: list[Json]
 
 def usual_effort(model: str, listed: list[Json]) -> str | None:
     """What Codex sends when nobody has chosen an effort."""
-    return next((each.get("defaultReasoningEffort") for each in listed if each["id"] == model), None)
+    return next(
+        (each.get("defaultReasoningEffort") for each in listed if each["id"] == model), None
+    )

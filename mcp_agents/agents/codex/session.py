@@ -24,7 +24,13 @@ UNREADABLE = (msgspec.DecodeError, LookupError, TypeError)
 NOT_ACTIVITY = ("error", "warning")  # Codex retries an unreachable model for ever.
 STEPS = ("commandExecution", "fileChange", "mcpToolCall")
 TALK = ("userMessage", "reasoning", "agentMessage")
-TOKENS = ("inputTokens", "cachedInputTokens", "outputTokens", "reasoningOutputTokens", "totalTokens")
+TOKENS = (
+    "inputTokens",
+    "cachedInputTokens",
+    "outputTokens",
+    "reasoningOutputTokens",
+    "totalTokens",
+)
 NOT_SAVED = re.compile("failed to save|no space left", re.IGNORECASE)
 NOT_ALLOWED = re.compile("approval|reject|cancel|denied|blocked", re.IGNORECASE)
 

@@ -92,7 +92,10 @@ class Sidecars:
         common["projectCwd"] = jsonl.scrub(str(self._context.root))
         address = str(presence.file_of(self._context.presence.name, ""))
         owner = {"pid": os.getpid(), "startedAt": self._started, "address": address}
-        turns = {"bridgePid": os.getpid(), "turns": [_row(each, now) for each in self._live_turns()]}
+        turns = {
+            "bridgePid": os.getpid(),
+            "turns": [_row(each, now) for each in self._live_turns()],
+        }
         for name, own in (("owner.json", owner), ("active-turns.json", turns)):
             state.write_atomically(directory / name, msgspec.json.encode(common | own))
 

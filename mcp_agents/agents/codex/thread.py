@@ -147,7 +147,9 @@ class CodexThread:
         self._loaded = loaded
         loading.check(app, plan, self._request, loaded.reply)
         model = loaded.reply["model"]
-        effort = loaded.reply.get("reasoningEffort") or models.usual_effort(model, await app.models())
+        effort = loaded.reply.get("reasoningEffort") or models.usual_effort(
+            model, await app.models()
+        )
         self._configured = Configured(model=model, effort=effort, network=plan.confinement.network)
         return loaded
 
@@ -307,7 +309,9 @@ class CodexThread:
             raise TurnNotActive
         parts = [{"type": "text", "text": text}]
         try:
-            await self.app.change("turn/steer", threadId=self.id, expectedTurnId=turn_id, input=parts)
+            await self.app.change(
+                "turn/steer", threadId=self.id, expectedTurnId=turn_id, input=parts
+            )
         except ToolError as error:
             if "active turn" in error.message:
                 raise TurnNotActive from None

@@ -140,7 +140,9 @@ def activity(turn: Turn, item: Item) -> str | None:
 
 
 def _fullest_window(rate_limits: list[Json]) -> Json:
-    windows = [bucket.get(name) or {} for bucket in rate_limits for name in ("primary", "secondary")]
+    windows = [
+        bucket.get(name) or {} for bucket in rate_limits for name in ("primary", "secondary")
+    ]
     return max(
         [{}, *windows], key=lambda each: (each.get("usedPercent", 0), each.get("resetsAt") or 0)
     )

@@ -121,7 +121,9 @@ class LegacyThread:
         method = requests.COMMAND if "codex_command" in params else requests.FILE_CHANGE
         request = requests.Request(request_id, method, asked, changes)
         is_confined = self._plan.terms.is_confined
-        answer = await requests.settle(request, self._host, self._approvals, is_confined=is_confined)
+        answer = await requests.settle(
+            request, self._host, self._approvals, is_confined=is_confined
+        )
         return {"decision": DECISIONS.get(answer["decision"], "abort")}
 
     async def _note(self, event: Json) -> bool:
@@ -166,7 +168,9 @@ class LegacyThread:
         plan, server = self._plan, self._server
         if (event.get("active_permission_profile") or {}).get("id") != plan.confinement.running:
             problem = f"Codex did not apply the {plan.terms.sandbox} sandbox"
-            raise ToolError("codex_protocol_error", f"{problem}, so the turn was stopped; {NO_THREAD}")
+            raise ToolError(
+                "codex_protocol_error", f"{problem}, so the turn was stopped; {NO_THREAD}"
+            )
         model, effort = event["model"], event.get("reasoning_effort")
         server.thread_id = event["thread_id"]
         network = plan.confinement.network
