@@ -243,3 +243,29 @@ def test_the_helper_never_takes_claudes_own_directory_for_the_project(home, monk
     monkeypatch.chdir(home / ".claude")
     with pytest.raises(UsageError, match="launcher"):
         auth_headers._client_directory()
+
+
+def test_flags_after_the_dashes_go_to_each_entry_that_takes_them(home):
+    for name in ("claude", "codex"):
+        (home / "bin" / name).touch(0o755)
+    setup.main(["claude", "--", "--max-sandbox=danger-full-access", "--goal", "--help me"])
+    setup.main(["--", "--max-sandbox", "read-only", "--codex-shared-home", "--timeout", "9000"])
+    limits = ["--max-sandbox", "read-only"]
+    assert entry(home, "claude")["args"] == [
+        *("--provider", "codex", "--goal", "--help me", *limits),
+        *("--codex-shared-home", "--timeout", "9000"),
+    ]
+    assert entry(home, "codex")["args"] == ["--provider", "claude", *limits, "--timeout", "9000"]
+    assert entry(home, "codex")["tool_timeout_sec"] == 9300
+
+    before = files(home)
+    for arguments, message in (
+        ("-- --model x", "name the client"),
+        ("codex -- --codex-shared-home", "not a flag of --provider claude"),
+        ("-- --max-sandbox none", "must be one of"),
+        ("-- --max-sandbx read-only", "did you mean --max-sandbox"),
+        ("-- --provider gemini", "cannot follow --"),
+    ):
+        with pytest.raises(UsageError, match=message):
+            setup.main(arguments.split())
+    assert files(home) == before
