@@ -138,7 +138,11 @@ GROUPS = (
         "Every provider",
         PROVIDERS,
         Flag("--provider NAME", choice(*PROVIDERS), "One of " + ", ".join(PROVIDERS)),
-        Flag("--transport NAME", choice("stdio", "http"), "stdio, or http (not for browser or codex-legacy)"),
+        Flag(
+            "--transport NAME",
+            choice("stdio", "http"),
+            "stdio, or http (not for browser or codex-legacy)",
+        ),
         Flag(
             "--timeout SECONDS",
             positive_seconds,
@@ -195,7 +199,12 @@ GROUPS = (
             choice("untrusted", "on-request", "never", "on-failure"),
             "never, on-request or untrusted; codex-legacy also takes on-failure",
         ),
-        Flag("--sandbox_mode MODE", word, "Only gives a warning: each call names its sandbox", default="none"),
+        Flag(
+            "--sandbox_mode MODE",
+            word,
+            "Only gives a warning: each call names its sandbox",
+            default="none",
+        ),
         Flag("--goal TEXT", str, "A standing objective for new threads, of up to 4000 characters"),
         Flag(
             "--codex-workspace-network BOOL",

@@ -4,14 +4,17 @@ import os
 import re
 import shlex
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from mcp_agents import flags
+from mcp_agents.agents.claude.user import settings_env
+from mcp_agents.agents.codex import user as codex_user
 from mcp_agents.children import DEPTH_VARIABLE
 from mcp_agents.commands.config_file import ConfigFile, JsonFile, TomlFile
+from mcp_agents.errors import ToolError
 from mcp_agents.jsonl import Json
-from mcp_agents.providers.codex.home import UserHome
 from mcp_agents.settings import Settings
 
 SCOPES = ("user", "project")
@@ -20,7 +23,13 @@ LONGEST_CALL = 7200  # a thread's turn, or a wait for one
 # Codex gives its servers little of its environment. These go through if they are ever set,
 FORWARDED = (
     *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL", "CLAUDE_CODE_OAUTH_TOKEN"),
-    *("CLAUDE_CONFIG_DIR", "HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY"),
+    *(
+        "CLAUDE_CONFIG_DIR",
+        "CLAUDE_SECURESTORAGE_CONFIG_DIR",
+        "HTTPS_PROXY",
+        "HTTP_PROXY",
+        "NO_PROXY",
+    ),
     *("XDG_STATE_HOME", "XDG_DATA_HOME", DEPTH_VARIABLE),
 )
 # and these if they are set now, some only for a Claude that runs on that cloud.
@@ -58,7 +67,7 @@ class Client:
 
     def config(self, scope: str) -> ConfigFile:
         if self is CODEX:
-            home = UserHome.locate() if scope == "user" else Path.cwd() / ".codex"
+            home = codex_user.locate() if scope == "user" else Path.cwd() / ".codex"
             return TomlFile(home / "config.toml")
         if scope == "project":
             return JsonFile(Path.cwd() / ".mcp.json")
@@ -141,7 +150,10 @@ def longest_call(settings: Settings) -> float:
 
 
 def forwarded() -> list[str]:
-    wanted = [names for key, names in FORWARDED_IF_SET.items() if not key or os.environ.get(key)]
+    switches = dict(os.environ)
+    with suppress(ToolError):  # A turn, and doctor, name a broken settings file.
+        switches |= settings_env()
+    wanted = [names for key, names in FORWARDED_IF_SET.items() if not key or switches.get(key)]
     present = sorted(name for name in os.environ if re.fullmatch("|".join(wanted), name))
     return list(dict.fromkeys((*FORWARDED, *present)))
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import msgspec
 import trio
 
-from mcp_agents.commands import checks, entry_checks
-from mcp_agents.commands.checks import Finding
+from mcp_agents.commands import checks, display, entry_checks
 from mcp_agents.commands.clients import CLIENTS
+from mcp_agents.commands.findings import Finding
 from mcp_agents.commands.usage import Parser, show
 
 STYLES = {"ok": "green", "warn": "yellow", "fail": "bold red"}
@@ -46,6 +46,7 @@ def main(arguments: list[str]) -> int:
     parser = Parser("doctor")
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
     options = parser.parse(arguments)
+    display.quieten_the_bridge()
     findings = trio.run(_examine)
     failures = sum(finding.status == "fail" for finding in findings)
     if options.json:

@@ -13,13 +13,13 @@ import trio
 
 from mcp_agents import __version__, children, jsonrpc
 from mcp_agents.commands import checks, clients
-from mcp_agents.commands.checks import PATIENCE, Finding
 from mcp_agents.commands.clients import CLAUDE, CODEX, Client
+from mcp_agents.commands.findings import SECONDS_FOR_A_CHECK, Finding, failure
 from mcp_agents.flags import UsageError
 from mcp_agents.jsonl import Json
 from mcp_agents.mcp import token
 from mcp_agents.mcp.front import META
-from mcp_agents.providers.claude.plans import BLOCKING_TIMEOUT
+from mcp_agents.mcp.providers import CLAUDE_BLOCKING_LIMIT
 from supervisors import open_companions, open_process_tree
 
 CODEX_PASSES = "HOME PATH USER LOGNAME SHELL TERM TMPDIR TZ LANG LC_ALL NODE_EXTRA_CA_CERTS"
@@ -55,7 +55,7 @@ async def _over_stdio(argv: list[str], env: dict[str, str]) -> str:
             nursery.start_soon(peer.outbox.drain, tree.stdin)
             nursery.start_soon(stderr.drain, tree.stderr)
             nursery.start_soon(read)
-            with trio.fail_after(PATIENCE):
+            with trio.fail_after(SECONDS_FOR_A_CHECK):
                 answer = await peer.request("initialize", hello | info)[1].result()
                 peer.send(method="notifications/initialized")
                 await peer.request("ping", {})[1].result()
@@ -72,7 +72,9 @@ def _list_tools(port: int, headers: Json) -> tuple[int, str]:
     frame = {"jsonrpc": "2.0", "id": 1, "method": "tools/list", "params": ENVELOPE}
     kinds = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
     routing = {"Mcp-Protocol-Version": MODERN, "Mcp-Method": "tools/list"}
-    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)) as connection:
+    with closing(
+        http.client.HTTPConnection("127.0.0.1", port, timeout=SECONDS_FOR_A_CHECK)
+    ) as connection:
         connection.request("POST", "/mcp", json.dumps(frame), headers | kinds | routing)
         response = connection.getresponse()
         return response.status, response.read(1 << 20).decode(errors="replace")
@@ -118,7 +120,9 @@ def _is_as_setup_writes(client: Client, entry: Json, argv: list[str]) -> bool:
 
 async def _entry(client: Client, scope: str, entry: Json) -> AsyncIterator[Finding]:
     name, settings = f"{client.name} entry", client.settings(entry)
-    setup = f"mcp-agents setup {client.name}" + " --scope project" * (scope == "project")
+    setup = f"mcp-agents setup {client.name}"
+    if scope == "project":
+        setup += " --scope project"
     if scope == "local":  # Not removed and made anew: one of its flags may limit the agent.
         file = client.config("user").path
         setup = f"in {file}, move the entry from projects to {client.table}; {setup}"
@@ -146,9 +150,10 @@ async def _entry(client: Client, scope: str, entry: Json) -> AsyncIterator[Findi
     if timeout < needed:
         detail = f"{client.label} gives up after {timeout:g} s, but a call may take {needed:g} s"
         # Only a wait is cut short then, and its jobs run on.
-        turn = (settings.timeout or BLOCKING_TIMEOUT) + settings.cancel_grace
+        turn = (settings.timeout or CLAUDE_BLOCKING_LIMIT) + settings.cancel_grace
         enough = settings.provider == "claude" and timeout >= turn
-        detail += "; enough for claude_code, claude and claude-reply, not claude-wait" * enough
+        if enough:
+            detail += "; enough for claude_code, claude and claude-reply, not claude-wait"
         yield Finding(f"{client.name} timeout", "warn" if enough else "fail", detail, setup)
     else:
         yield Finding(f"{client.name} timeout", "ok", f"{timeout:g} s, for calls of {needed:g} s")
@@ -181,7 +186,7 @@ async def entries(client: Client) -> AsyncIterator[Finding]:
                 yield Finding(name, "warn", detail, f"mcp-agents setup {client.name} --force")
         except UsageError as error:
             seen.add((Path(), keys))
-            yield checks.failure(name, str(error))
+            yield failure(name, str(error))
     if not seen and shutil.which(client.name):
         detail = f"{client.label} has no server named {client.server}"
         yield Finding(name, "warn", detail, f"mcp-agents setup {client.name}")

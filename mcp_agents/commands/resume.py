@@ -10,7 +10,6 @@ import trio
 
 from mcp_agents import flags, layout
 from mcp_agents.commands import display, terminal
-from mcp_agents.commands.run import quieten_the_bridge
 from mcp_agents.commands.usage import Parser
 from mcp_agents.errors import ToolError
 from mcp_agents.jobs.runtime import open_runtime
@@ -46,7 +45,7 @@ async def _resume(options: argparse.Namespace, given: list[str]) -> int:
         given = [*given, f"--codex-state-root={options.codex_state_root}"]
     settings = flags.parse(["--provider", store.provider, *given], os.environ)
     root = layout.repository_served(store.path.parent) or Path.cwd()
-    quieten_the_bridge()
+    display.quieten_the_bridge()
     async with open_runtime(settings, Root(root)) as runtime:
         if not job.thread_id:
             display.fail(f"{display.label(job)} has no thread; see mcp-agents ps --all")

@@ -26,13 +26,6 @@ from mcp_agents.turns.project import Root
 from mcp_agents.turns.request import TurnRequest
 
 
-def quieten_the_bridge() -> None:
-    """The bridge's own lines on stderr are for an MCP client's log, and not for a person."""
-    sys.stderr = os.fdopen(os.dup(2), "w", errors="backslashreplace")
-    with open(os.devnull, "wb") as null:
-        os.dup2(null.fileno(), 2)
-
-
 async def follow(job: Job, prefix: str = "") -> None:
     """Show the job's progress on stderr until it has ended. If this is cancelled, so is the job."""
     said, command = 0, ""
@@ -133,5 +126,5 @@ def main(arguments: list[str]) -> int:
     options, given = parser.parse_with_flags(arguments)
     settings = flags.parse(["--provider", options.agent, *given], os.environ)
     order = Order(tool=f"run {options.agent}", turn=_turn(options), background=options.detach)
-    quieten_the_bridge()
+    display.quieten_the_bridge()
     lifetime.run(settings, lambda: _run_or_refuse(settings, order, options.json))

@@ -63,7 +63,9 @@ def _over_stdio(client: Client, old: Json, words: list[str], notes: list[str]) -
     return entry | {"command": program, "args": before + words}
 
 
-def _over_http(client: Client, old: Json, words: list[str], options: Namespace, notes: list[str]) -> Json:
+def _over_http(
+    client: Client, old: Json, words: list[str], options: Namespace, notes: list[str]
+) -> Json:
     file = token.location(options.http_token_file or client.settings(old).http_token_file)
     port = options.http_port or clients.daemon_port(old) or client.port
     helper = clients.helper_command(file)

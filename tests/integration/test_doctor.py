@@ -1,4 +1,5 @@
 import json
+import re
 
 from tests.support.daemon import free_port
 from tests.support.world import BRIDGE
@@ -48,6 +49,39 @@ async def test_the_advice_for_a_local_entry_keeps_its_flags(world):
     assert (mended["args"][-2:], mended["timeout"]) == (entry["args"], 7_500_000)
 
 
+async def test_it_says_what_a_turn_would_get_and_what_is_left_out(world):
+    cache = world.home / "cache"
+    for folder in (cache, world.home / ".claude"):
+        folder.mkdir()
+    world.configure_codex(
+        top='model = "gpt-5.6-luna"\nmodel_reasoning_effort = "low"\nnotify = ["true"]',
+        tables=f'[sandbox_workspace_write]\nwritable_roots = ["{cache}"]\n'
+        '[mcp_servers.docs]\ncommand = "docs"',
+    )
+    claude = {"model": "team-coder", "effortLevel": "medium"}
+    claude["sandbox"] = {"network": {"allowedDomains": ["index.invalid"]}}
+    claude["hooks"] = {"Stop": [{"hooks": [{"type": "command", "command": "true"}]}]}
+    (world.home / ".claude/settings.json").write_text(json.dumps(claude))
+    await world.run(BRIDGE, "setup", "--", "--codex-workspace-network=true")
+    done = await world.run(BRIDGE, "doctor")
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout
+    for line in (
+        "codex model +gpt-5.6-luna, with effort low",
+        "codex network +on under workspace-write",
+        "codex writes +the turn's cwd, ~/cache, and temporary files",
+        "codex leaves out +notify: .+",
+        "codex leaves out +mcp_servers.*: .+",
+        "claude login +API key",
+        "claude model +team-coder, with effort medium",
+        "claude network +only index.invalid under workspace-write",
+        "claude leaves out +hooks.Stop: .+",
+    ):
+        assert re.search(f"^ok +{line}", done.stdout, re.MULTILINE), done.stdout
+    assert not world.openai.requests and not world.anthropic.requests
+    assert not world.git("status", "--porcelain", "--ignored")
+    assert "is not signed in" in str(await examine(world, {"ANTHROPIC_API_KEY": ""}))
+
+
 async def test_a_missing_and_an_old_cli(world):
     (world.bin / "claude").unlink()
     world.script("codex", "#!/bin/sh\necho codex-cli 0.148.0\n")
@@ -62,7 +96,7 @@ async def test_signed_out_with_no_sandbox_and_an_open_token(world):
     (world.state / "http").mkdir(0o700, parents=True)
     (world.state / "http/bearer-token").write_text("0" * 64)
     found = await examine(world, {"ANTHROPIC_API_KEY": ""}, NO_NAMESPACES.split())
-    assert found["codex login"]["detail"] == found["claude login"]["detail"] == "signed out"
+    assert "is not signed in" in found["codex login"]["detail"]
     for check in ("codex sandbox", "claude sandbox"):
         assert "cannot start: bwrap" in found[check]["detail"]
     for check in ("state", "daemon token"):

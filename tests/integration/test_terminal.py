@@ -78,7 +78,9 @@ async def test_running_work_is_listed_watched_and_cancelled(world):
             assert rows["codex"]["pid"] == client.process.pid
 
             piped = (await world.run(BRIDGE, "ps")).stdout
-            assert re.search(rf"^{job[:8]} +codex-start +running .* ~/\[red\]odd +@say", piped, re.M)
+            assert re.search(
+                rf"^{job[:8]} +codex-start +running .* ~/\[red\]odd +@say", piped, re.M
+            )
             tree = (await world.run(BRIDGE, "ps", "--tree")).stdout
             assert f"job {job[:8]} (codex-start)" in tree and f"pid {client.process.pid}" in tree
             (bridge,) = json.loads((await world.run(BRIDGE, "ps", "--tree", "--json")).stdout)

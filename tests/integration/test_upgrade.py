@@ -63,12 +63,16 @@ async def test_jobs_threads_and_worktrees_open_from_anywhere_in_the_repository(
                 (aside["jobId"], "completed"),
             ]
             for before in (aside, below):
-                assert (await bridge.call(f"{provider}-result", jobId=before["jobId"])).data == before
+                assert (
+                    await bridge.call(f"{provider}-result", jobId=before["jobId"])
+                ).data == before
             listed = (await bridge.call(f"{provider}-thread-list"))["threads"]
             assert {aside["threadId"], below["threadId"]} <= {thread["id"] for thread in listed}
 
             prompt = "papaya\n" + agent.prompt("touch c", answer="again")
-            reply = await bridge.call(f"{provider}-reply", threadId=below["threadId"], prompt=prompt)
+            reply = await bridge.call(
+                f"{provider}-reply", threadId=below["threadId"], prompt=prompt
+            )
             assert (reply["model"], reply["sandbox"]) == (below["model"], "workspace-write")
             assert "kumquat" in str(agent.sent("papaya")[-1].body)
             await bridge.call(f"{provider}-reply", threadId=aside["threadId"], prompt=prompt)

@@ -94,7 +94,9 @@ def test_pages_fit_and_add_up_to_the_answer(text, facts):
 @settings(max_examples=40)
 def test_a_wait_fits_however_many_jobs_it_returns(specs, copies):
     jobs = [
-        record(facts | {"partial": text}, state="failed", error={"code": "c", "message": "m" * 2000})
+        record(
+            facts | {"partial": text}, state="failed", error={"code": "c", "message": "m" * 2000}
+        )
         if failed
         else record(state="completed", result=text, facts=facts)
         for text, facts, failed in specs * copies
@@ -104,7 +106,9 @@ def test_a_wait_fits_however_many_jobs_it_returns(specs, copies):
     for job, entry in zip(jobs, reply.data["jobs"], strict=True):
         assert (entry["jobId"], entry["threadId"]) == (job.id, job.thread_id)
         assert job.error or entry["text"] == job.result[: entry["nextOffset"]]
-        assert ("output" in entry or "outputOmitted" in entry) == (job.outcome.output is not msgspec.UNSET)
+        assert ("output" in entry or "outputOmitted" in entry) == (
+            job.outcome.output is not msgspec.UNSET
+        )
 
 
 def test_a_long_list_of_changes_does_not_push_a_short_output_out():
@@ -133,7 +137,9 @@ def test_a_job_only_moves_forward_and_its_cursor_counts_each_change(steps):
     order = {"starting": 0, "running": 1, "canceling": 2}
 
     async def run():
-        job = Job(record(), SimpleNamespace(driver=toy_agent.DRIVER, settings=Settings()), can_ask=True)
+        job = Job(
+            record(), SimpleNamespace(driver=toy_agent.DRIVER, settings=Settings()), can_ask=True
+        )
         for number, step in enumerate(steps):
             before = msgspec.structs.replace(job.snapshot())
             match step:

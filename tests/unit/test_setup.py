@@ -269,3 +269,12 @@ def test_flags_after_the_dashes_go_to_each_entry_that_takes_them(home):
         with pytest.raises(UsageError, match=message):
             setup.main(arguments.split())
     assert files(home) == before
+
+
+def test_a_cloud_that_only_claudes_settings_switch_on_gets_its_variables(home):
+    os.environ["AWS_PROFILE"] = "work"
+    assert "AWS_PROFILE" not in clients.forwarded()
+    (home / ".claude").mkdir()
+    (home / ".claude/settings.json").write_text('{"env": {"CLAUDE_CODE_USE_BEDROCK": "1"}}')
+    setup.main(["codex"])
+    assert "AWS_PROFILE" in entry(home, "codex")["env_vars"]
