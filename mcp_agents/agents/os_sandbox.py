@@ -3,9 +3,11 @@
 The kernel knows paths, not patterns, so a denial covers the files that match when the block begins.
 """
 
+import fcntl
 import os
 import re
 import shutil
+import stat
 import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
@@ -103,7 +105,7 @@ def _rules(
         closed |= {Path(path) for path in sockets if path}
     closed = {Path(os.path.realpath(path)) for path in closed if os.path.exists(path)}
     guarded = {
-        _hold_in_place(path, folder, cleanup)
+        hold_in_place(path, folder, cleanup)
         for folder in folders
         if folder.is_relative_to(terms.top)
         for path in terms.guarded_in(folder)
@@ -128,7 +130,7 @@ def _movable_parents(path: Path, access: dict[Path, Access]) -> Sequence[Path]:
     return ()
 
 
-def _hold_in_place(path: Path, folder: Path, cleanup: ExitStack) -> Path:
+def hold_in_place(path: Path, folder: Path, cleanup: ExitStack) -> Path:
     """The real path to make read-only, so that `path` is the same after the block."""
     for part in (*reversed(path.parents), path):
         if part in (folder, *folder.parents):
@@ -136,20 +138,41 @@ def _hold_in_place(path: Path, folder: Path, cleanup: ExitStack) -> Path:
         if part.is_symlink():
             # Nothing can be mounted on a link itself, so it is put back if it was replaced.
             cleanup.callback(_restore_link, part, os.readlink(part))
-        elif not part.exists():
-            # Only what exists can be mounted on. Git does not see an empty folder, so one that a
-            # killed bridge leaves behind is never committed.
+        elif not part.exists() or _is_placeholder(part):
             with suppress(OSError):
-                part.mkdir()
-                cleanup.callback(_remove_placeholder, part)
+                _share_placeholder(part, cleanup)
             return Path(os.path.realpath(part))
         elif not part.is_dir():
             return Path(os.path.realpath(part))
     return Path(os.path.realpath(path))
 
 
-def _remove_placeholder(path: Path) -> None:
+def _is_placeholder(path: Path) -> bool:
     with suppress(OSError):
+        return bool(path.stat().st_mode & stat.S_ISVTX) and not os.listdir(path)
+    return False
+
+
+def _share_placeholder(path: Path, cleanup: ExitStack) -> None:
+    """Only what exists can be mounted on. This is an empty folder, which git does not see.
+
+    Removing it would undo another turn's mount, so each user holds a lock and the last removes it.
+    The sticky bit marks it as ours, also if a killed bridge has left it behind.
+    """
+    while True:
+        path.mkdir(mode=0o777 | stat.S_ISVTX, exist_ok=True)
+        with suppress(FileNotFoundError):  # Its last user may be removing it.
+            held = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+            cleanup.callback(os.close, held)
+            fcntl.flock(held, fcntl.LOCK_SH)
+            if os.path.samestat(os.fstat(held), path.stat()):
+                cleanup.callback(_leave_placeholder, path, held)
+                return
+
+
+def _leave_placeholder(path: Path, held: int) -> None:
+    with suppress(OSError):
+        fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
         path.rmdir()
 
 

@@ -2,11 +2,12 @@
 
 import socket
 import sys
+from contextlib import ExitStack
 
 import pytest
 import trio
 
-from mcp_agents.agents.os_sandbox import open_sandbox
+from mcp_agents.agents.os_sandbox import hold_in_place, open_sandbox
 from mcp_agents.agents.terms import Denial, Terms
 from mcp_agents.errors import ToolError
 
@@ -63,6 +64,19 @@ async def test_only_writable_folders_change_and_no_guarded_name_in_them(top):
     assert (await run(top, script, [top], guarded_names=guarded)).split() == ["new", ".venv/cfg"]
     assert {path.name for path in top.iterdir()} == {".claude", ".mcp.json", ".venv", "new", "real"}
     assert (top / ".claude/settings").read_text() == "<real/settings>"
+
+
+def test_a_placeholder_goes_with_its_last_user_and_the_users_own_folder_stays(top):
+    (top / ".codex").mkdir()
+    (top / ".stale").mkdir(mode=0o1755)  # as a killed bridge leaves it
+    first, second = ExitStack(), ExitStack()
+    for cleanup in (first, second):
+        for name in (".codex", ".stale", ".git/HEAD"):
+            hold_in_place(top / name, top, cleanup)
+    first.close()
+    assert {path.name for path in top.rglob("*")} == {".codex", ".stale", ".git"}
+    second.close()
+    assert [path.name for path in top.iterdir()] == [".codex"]
 
 
 @pytest.mark.parametrize("network", [True, False])

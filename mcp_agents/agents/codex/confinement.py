@@ -17,7 +17,7 @@ from msgspec import Struct
 from mcp_agents.agents.codex.config import WILDCARD, WORKSPACE_ROOTS, Profile
 from mcp_agents.agents.codex.home import scratch_root
 from mcp_agents.agents.codex.user import User, denials_in, folders_named
-from mcp_agents.agents.os_sandbox import _hold_in_place as hold_in_place
+from mcp_agents.agents.os_sandbox import hold_in_place
 from mcp_agents.agents.terms import Denial, Terms
 from mcp_agents.errors import ToolError
 from mcp_agents.jsonl import Json
