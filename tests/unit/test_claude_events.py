@@ -3,7 +3,6 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
 from mcp_agents.providers.claude.events import Attempt, next_step, parse, usage
 
 IDLE = {"num_turns": 1, "duration_api_ms": 0, "usage": {"input_tokens": 0}, "modelUsage": {}}

@@ -35,6 +35,7 @@ REMOVED = {
     "preferredNotifChannel": ACTS_OUTSIDE,
     "remoteControlAtStartup": ACTS_OUTSIDE,
 }
+USER_PATH_VARIABLE = "MCP_AGENTS_USER_PATH"  # Claude Code itself gets only trusted folders.
 OUR_SKILLS = "mcp-agents-"
 EFFORTS = ("low", "medium", "high", "xhigh", "max")
 TREES = ("agents", "commands", "hooks", "output-styles", "skills")
@@ -103,7 +104,10 @@ def merge(weaker: Any, stronger: Any, key: str = "") -> Any:
 def refusals(source: Source) -> Json:
     """Only what the source forbids, with its paths tied to where they were meant."""
     permissions, sandbox = source.known.permissions, source.known.sandbox
-    denied = [rules.anchor(rule, source.base) for rule in (*permissions.deny, *permissions.ask)]
+    # Nobody can be asked. A denied MCP tool would vanish, though, and its caller never hear of it.
+    asked = [rule for rule in permissions.ask if rule.startswith("mcp__")]
+    denied = [*permissions.deny, *(rule for rule in permissions.ask if rule not in asked)]
+    denied = [rules.anchor(rule, source.base) for rule in denied]
     if source.base != user.config_dir():  # A project's relative rules start at its own folder.
         for denial in source.denials([source.base], "Edit"):
             denied += rules.deny("Edit", denial.folder, denial.pattern)
@@ -113,7 +117,7 @@ def refusals(source: Source) -> Json:
     }
     network = {"deniedDomains": sandbox.network.deniedDomains}
     return {
-        "permissions": {"deny": denied},
+        "permissions": {"deny": denied, "ask": asked},
         "sandbox": {"filesystem": filesystem, "network": network},
     }
 
@@ -143,7 +147,7 @@ def carry(setup: Setup, terms: Terms, servers: Sequence[str]) -> Carried:
     carried.settings = settings
     _keep_guards(carried, servers)
     _switch_off_skills(carried, setup)
-    _keep_servers(carried, setup, servers)
+    _keep_servers(carried, setup, terms, servers)
     return carried
 
 
@@ -168,22 +172,33 @@ def _moved(source: Source, terms: Terms, *, is_own: bool) -> Json:
     if added := permissions.get("additionalDirectories"):
         permissions["additionalDirectories"] = [rules.sandbox_path(each, project) for each in added]
 
-    # Claude Code would run these commands in the stand-in, and with the PATH that we trust.
-    path = terms.environment.get("PATH") or os.pathsep.join(children.absolute_path())
-    variables = [f"CLAUDE_PROJECT_DIR={project}", f"PATH={source.known.env.get('PATH', path)}"]
-    opening = f"cd {shlex.quote(str(terms.cwd))} || exit 2; export {shlex.join(variables)}\n"
+    opening = _opening(terms, project)
     for key in user.HELPERS:
         if settings.get(key) and isinstance(settings[key], str):
             settings[key] = opening + settings[key]
     for groups in settings.get("hooks", {}).values():
         for hook in (hook for group in groups for hook in group.get("hooks", ())):
             if "command" in hook and hook.get("args") is not None:
-                words = [hook["command"], *hook["args"]]
-                words = [word.replace("${CLAUDE_PROJECT_DIR}", str(project)) for word in words]
-                hook |= {"command": "/bin/sh", "args": ["-c", f'{opening}exec "$@"', "sh", *words]}
+                hook |= _through_a_shell(hook, terms, project)
             elif "command" in hook:
                 hook["command"] = opening + hook["command"]
     return settings
+
+
+def _opening(terms: Terms, project: Path) -> str:
+    """Shell code that undoes the stand-in, where Claude Code starts hooks, helpers and servers."""
+    folder = shlex.quote(str(project))
+    return (
+        f"cd {shlex.quote(str(terms.cwd))} || exit 2; "
+        f'export CLAUDE_PROJECT_DIR={folder} PATH="${USER_PATH_VARIABLE}"\n'
+    )
+
+
+def _through_a_shell(program: Json, terms: Terms, project: Path) -> Json:
+    words = map(str, [program["command"], *(program.get("args") or ())])
+    arguments = [word.replace("${CLAUDE_PROJECT_DIR}", str(project)) for word in words]
+    script = _opening(terms, project) + 'exec "$@"'
+    return {"command": "/bin/sh", "args": ["-c", script, "sh", *arguments]}
 
 
 def _check_provider(source: Source, setup: Setup) -> None:
@@ -257,7 +272,7 @@ def _why_not(skill: Path) -> str | None:
     return None
 
 
-def _keep_servers(carried: Carried, setup: Setup, wanted: Sequence[str]) -> None:
+def _keep_servers(carried: Carried, setup: Setup, terms: Terms, wanted: Sequence[str]) -> None:
     known = dict(setup.record.mcpServers)
     for folder in filter(setup.record.trusts, setup.folders):
         project = setup.record.projects.get(str(folder)) or user.ProjectRecord()
@@ -268,8 +283,9 @@ def _keep_servers(carried: Carried, setup: Setup, wanted: Sequence[str]) -> None
             known |= {name: server for name, server in shared.items() if name not in refused}
         known |= project.mcpServers
     for name, server in known.items():
-        if name in wanted:
-            carried.mcp_servers[name] = server
+        if name in wanted and isinstance(server, dict):
+            moved = _through_a_shell(server, terms, terms.cwd) if "command" in server else {}
+            carried.mcp_servers[name] = server | moved
         else:
             carried.left_out[f"MCP server {name}"] = "--claude-mcp-servers does not name it"
 

@@ -2,7 +2,7 @@
 
 from mcp_agents.agents.claude import sandbox
 from mcp_agents.agents.claude.stream import Result
-from mcp_agents.errors import ToolError
+from mcp_agents.errors import InvalidArguments, ToolError
 
 UNAVAILABLE = "claude_cli_unavailable"
 INSTALL = "install Claude Code (npm install -g @anthropic-ai/claude-code) on the bridge's PATH"
@@ -41,6 +41,10 @@ def no_login(*, was_rejected: bool) -> ToolError:
     )
 
 
+def model_is_ruled_out() -> ToolError:
+    return InvalidArguments(("model", "is ruled out by availableModels in Claude's settings"))
+
+
 def no_transcript() -> ToolError:
     message = "Claude Code has no transcript of that thread (any more); start a new one"
     return ToolError("claude_thread_not_found", message)
@@ -49,6 +53,9 @@ def no_transcript() -> ToolError:
 def reported(result: Result, resets_at: str | None = None) -> ToolError:
     if result.api_error == "no_credential" or result.api_error_status == 401:
         return no_login(was_rejected=result.api_error_status == 401)
+    if result.was_blocked:
+        message = f"one of the user's hooks refused the prompt ({result.reason}); reword it"
+        return ToolError("claude_turn_failed", message)
     if result.needs_credits:
         message = "the model needs usage credits; add credits, or choose another model"
         return ToolError("claude_credits_exhausted", message)

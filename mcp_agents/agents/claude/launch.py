@@ -138,7 +138,10 @@ def _prepare_folders(launch: Launch) -> None:
     if own_file := plan.take("env.CLAUDE_ENV_FILE"):
         with suppress(OSError):
             script = Path(str(own_file)).read_text(errors="replace")
-    variables = {"PATH": str(user_env.get("PATH", os.defpath))} | terms.environment
+    user_path = str(user_env.get("PATH", os.defpath))
+    absolute = filter(os.path.isabs, user_path.split(os.pathsep))
+    plan.env[carried.USER_PATH_VARIABLE] = os.pathsep.join(absolute)
+    variables = {"PATH": user_path} | terms.environment
     if plan.shell == "filtered":
         variables = {}
     exports = (f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
@@ -197,6 +200,8 @@ class Session:
                 match stream.parse(line):
                     case stream.Control(reply) if reply.request_id == subtype:
                         self._unread += [*skipped, *lines[position + 1 :]]
+                        if reply.error_code == "restricted_by_org":
+                            raise failures.model_is_ruled_out()
                         if reply.error is not None:
                             raise failures.never_began(f"refused {subtype}", reply.error[:500])
                         return bytes(reply.response)
@@ -260,6 +265,11 @@ async def _check(session: Session, launch: Launch) -> None:
             raise _InvalidSetting(fault)
         place = "Claude's settings" if is_ours else fault.file
         launch.plan.warnings.append(f"{place}: {fault.path} is invalid ({fault.message})")
+    model, effective_model = launch.selection.model, session.report.applied.model or ""
+    is_limited = session.report.effective.keys() & {"availableModels", "deniedModels"}
+    if model and is_limited and model not in effective_model:
+        # At its start it takes another model without a word. Asked like this, it refuses.
+        await session.request("set_model", model=model)
     if launch.terms.sandbox == AS_CONFIGURED:
         return
     effective.check(session.report, launch.plan, launch.terms)

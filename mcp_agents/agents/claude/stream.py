@@ -24,7 +24,7 @@ class System(msgspec.Struct):
     status: str | None = None
     level: str | None = None
     content: Any = None
-    model_restriction: Json | None = None
+    prompt_submit_outcome: Json | None = None
 
 
 class Block(msgspec.Struct):
@@ -80,6 +80,7 @@ class Reply(msgspec.Struct):
     request_id: str = ""
     response: msgspec.Raw = msgspec.Raw(b"null")
     error: str | None = None
+    error_code: str | None = None
 
 
 class Control(msgspec.Struct):
@@ -122,12 +123,17 @@ class Result(msgspec.Struct):
     usage: Usage | None = None
     total_cost_usd: Any = None
     subagent_stats: Any = None
+    prompt_ending: Json | None = None
     modelUsage: Json | None = None
     model_usage_since_last_result: dict[str, Json] = {}
 
     @property
     def reason(self) -> str:
         return children.printable(self.result or "; ".join(self.errors) or self.subtype)[:1000]
+
+    @property
+    def was_blocked(self) -> bool:
+        return (self.prompt_ending or {}).get("kind") == "blocked_by_hook"
 
     @property
     def needs_credits(self) -> bool:

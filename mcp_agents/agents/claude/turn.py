@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal
 
+from msgspec.structs import replace
+
 from mcp_agents import children
 from mcp_agents.agents import events
 from mcp_agents.agents.claude.stream import (
@@ -50,6 +52,7 @@ class Attempt:
     resets_at: str | None = None
     last_message_id: str = ""
     _model: str = ""
+    _hook_reason: str = ""
     _partial: str = ""
     _said: list[str] = field(default_factory=list)  # This is the text since the last tool call.
     _was_cut: bool = False
@@ -107,6 +110,8 @@ class Attempt:
             case "model_fallback":
                 tried = f"tried {frame.fallback_model}"
                 yield events.Warned(f"{frame.original_model} was unavailable; {tried}")
+            case "informational" if frame.prompt_submit_outcome:
+                self._hook_reason = str(frame.prompt_submit_outcome.get("reason") or "")
             case "informational" if frame.level == "warning":
                 yield events.Warned(children.printable(str(frame.content))[:500])
             case "status" if self._is_compacting != (frame.status == "compacting"):
@@ -139,6 +144,11 @@ class Attempt:
         yield events.StepStarted(block.id, label, str(block.input.get("command", "")))
 
     def _take_result(self, result: Result) -> Iterator[Event]:
+        if result.was_blocked:  # It calls that a success, and gives the prompt back as the answer.
+            is_steer = bool(self.answers)
+            result = replace(result, is_error=not is_steer, result="", errors=[self._hook_reason])
+            if is_steer:
+                yield events.Warned(f"one of the user's hooks refused a steer ({result.reason})")
         self.results.append(result)
         self.unanswered -= set(result.user_message_uuids or self.unanswered)
         # The CLI has the model go on after `max_tokens`, but its result has only the last part.
