@@ -1,9 +1,8 @@
 """SIGKILL in mid-command: a typed error, nothing left running, nothing done twice."""
 
-import json
-
 import pytest
 
+from tests.support.claude import bridge, configure
 from tests.support.scripted_anthropic import DONE, bash, directive
 from tests.support.world import kill_all, until
 
@@ -23,10 +22,7 @@ def transcript(world, job):
 
 async def start_all(world, client):
     """One unsandboxed question, and a job in each writable mode, all in mid-command."""
-    (world.home / ".claude").mkdir()
-    (world.home / ".claude/settings.json").write_text(
-        json.dumps({"permissions": {"allow": ["Bash"]}})
-    )
+    configure(world, permissions={"allow": ["Bash"]})
     request = await client.begin_call("claude_code", prompt=stubborn("question"))
     await until((world.project / "question").exists)
     jobs = []
@@ -51,10 +47,12 @@ async def check_aftermath(world, client, jobs):
     left = {path.name: path.read_text() for path in world.project.iterdir() if path.is_file()}
     assert left == {"README.md": "A project.\n"} | dict.fromkeys(("question", *MODES), "ran\n")
     assert not list(world.project.glob(".git/*.lock"))
+    assert "mcp-agents" not in (world.project / ".git/info/exclude").read_text()
+    assert not list(world.root.glob("tmp/mcp-agents-*"))
 
 
 async def test_claude_is_killed(world):
-    async with world.bridge("--provider", "claude") as client:
+    async with bridge(world, "--max-sandbox", "danger-full-access") as client:
         request, jobs = await start_all(world, client)
         kill_all(world.processes("--input-format"))
         assert (await client.finish_call(request))["code"] == "claude_outcome_unknown"
@@ -62,12 +60,12 @@ async def test_claude_is_killed(world):
 
 
 async def test_the_bridge_is_killed(world):
-    async with world.bridge("--provider", "claude") as client:
+    async with bridge(world, "--max-sandbox", "danger-full-access") as client:
         request, jobs = await start_all(world, client)
         client.process.kill()
         with pytest.raises(EOFError):
             await client.finish_call(request)
     assert not world.survivors()
-    async with world.bridge("--provider", "claude") as client:
+    async with bridge(world, "--max-sandbox", "danger-full-access") as client:
         await check_aftermath(world, client, jobs)
     assert not list(world.state.glob("claude/projects/*/v1/launches/*"))

@@ -33,8 +33,6 @@ async def test_a_question_is_answered_in_the_project(world, bridge, era):
     assert result.data is None
     assert result.text.startswith(f"{world.project}\n")
     assert "MCP_AGENTS_DEPTH=1" in result.text and "callers" not in result.text
-    request = world.anthropic.requests[0]
-    assert (request.model, request.effort) == ("claude-fable-5-1", "xhigh")
     assert not list(world.home.glob(".claude/projects/*/*.jsonl"))
     assert "pwd" not in json.dumps(client.progress)
 
@@ -65,6 +63,10 @@ async def test_a_missing_old_or_broken_cli_costs_one_call(world, bridge):
         for error, remedy in ((missing, "npm install"), (old, "claude update"), (silent, "doctor")):
             assert error["code"] == "claude_cli_unavailable"
             assert remedy in error["message"] and "threadId" not in error
+        program = world.script("claude", "#!/no/such/node\n")
+        assert "interpreter" in (await client.refusal("claude_code", prompt="hi"))["message"]
+        program.chmod(0o644)
+        assert "chmod" in (await client.refusal("claude_code", prompt="hi"))["message"]
         world.link("claude", installed(CLAUDE))
         assert (await client.call("claude_code", prompt="hi")).text == "ok"
 
@@ -76,6 +78,7 @@ async def test_a_bad_login_says_what_codex_must_forward(world, bridge, key, requ
         error = await client.refusal("claude_code", prompt="hi")
     assert error["code"] == "claude_auth_failed"
     assert 'env_vars = ["ANTHROPIC_API_KEY"]' in error["message"]
+    assert "daemon restart" in error["message"]
     assert requests <= len(world.anthropic.requests) <= 2 * requests  # The CLI would send eleven.
 
 
@@ -87,7 +90,7 @@ async def test_spent_credits_switch_the_model_once(world, bridge):
         api.play(*steps)
         return lambda: ["fable" in request.model for request in api.requests]
 
-    async with bridge(env=subscription) as client:
+    async with bridge("--claude-model", "fable", env=subscription) as client:
         on_fable = script(NO_CREDITS, EMPTY, EMPTY, DONE)  # The CLI itself asks twice.
         result = await client.call("claude_code", prompt="hi")
         assert (result.text, on_fable()) == ("done", [True, False, False, False])
@@ -97,7 +100,7 @@ async def test_spent_credits_switch_the_model_once(world, bridge):
         error = await client.refusal("claude_code", prompt="hi")
         assert (error["code"], on_fable()) == ("claude_credits_exhausted", [True, False])
 
-        thread = {"prompt": "hi", "cwd": world.project, "sandbox": "read-only"}
+        thread = {"prompt": "hi", "cwd": world.project, "sandbox": "workspace-write"}
         for tool, arguments in (("claude_code", {"prompt": "hi"}), ("claude", thread)):
             script(bash("ls"), NO_CREDITS, DONE)
             error = await client.refusal(tool, **arguments)
@@ -112,6 +115,7 @@ async def test_spent_credits_switch_the_model_once(world, bridge):
         job = await client.call("claude-start", prompt="hi", cwd=world.project)
         (review,) = (await client.call("claude-wait", jobIds=[job["jobId"]]))["jobs"]
         assert (review["text"], on_fable()) == ("done", [True, True, False])
+        assert "Go on with the task" in api.requests[-1].user_texts[-1]
 
 
 async def test_an_empty_answer_is_retried_once_and_only_if_no_tool_ran(world, bridge):
@@ -125,7 +129,7 @@ async def test_an_empty_answer_is_retried_once_and_only_if_no_tool_ran(world, br
 
 
 async def test_api_failures_keep_their_reason_and_fallbacks_are_told(world, bridge):
-    async with bridge() as client:
+    async with bridge("--claude-model", "fable") as client:
         error = await client.refusal(
             "claude_code", prompt=directive({"status": 403, "message": "why"})
         )
@@ -133,6 +137,18 @@ async def test_api_failures_keep_their_reason_and_fallbacks_are_told(world, brid
         prompt = directive(*[{"status": 404, "model": "fable"}] * 4, DONE)
         result = await client.call("claude_code", prompt=prompt)
         assert result.text == "done" and "claude-opus-5" in result.texts[1]
+
+        limit = {"status": 429, "headers": {"retry-after": "1"}}
+        error = await client.refusal("claude_code", prompt=directive(limit), timeout_ms=4000)
+        assert error["code"] == "claude_hard_timeout" and "429" in error["message"]
+
+
+async def test_a_cut_answer_comes_whole_and_a_server_left_running_is_named(world, bridge):
+    parts = [{"text": text, "stop": "max_tokens"} for text in ("One, t", "wo, ")]
+    steps = bash("nohup sleep 600 >/dev/null 2>&1 &") | {"text": "First."}, *parts, DONE
+    async with bridge() as client:
+        result = await client.call("claude_code", prompt=directive(*steps))
+    assert result.text == "One, two, done" and "stopped: sleep" in result.texts[1]
 
 
 async def test_a_cli_or_its_child_that_never_exits_still_yields_the_answer(world, bridge):

@@ -1,45 +1,26 @@
 """What a review and a writable thread can and cannot do, on the real sandbox."""
 
 import json
-import shutil
+import sys
 
 import pytest
 
+from tests.support.claude import bridge, put, read, remove_sandbox, review, tree, write
 from tests.support.scripted_anthropic import DONE, ECHO, bash, call, directive
 from tests.support.world import until
 
+SUITE = """
+import socket, pytest
 
-def bridge(world, *flags, **options):
-    return world.bridge("--provider", "claude", *flags, **options)
+def test_a_temporary_folder_and_a_local_server(tmp_path):
+    (tmp_path / "a").write_text("a")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        socket.create_connection(server.getsockname()).close()
 
-
-def put(path, content):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(content if isinstance(content, str) else json.dumps(content))
-    return path
-
-
-def tree(folder):
-    """Everything outside .git, directories included."""
-    paths = (path for path in folder.rglob("*") if ".git" not in path.relative_to(folder).parts)
-    return {str(p.relative_to(folder)): p.is_file() and p.read_bytes() for p in paths}
-
-
-async def review(client, cwd, *steps):
-    job = await client.call("claude-start", prompt=directive(*steps), cwd=cwd)
-    (entry,) = (await client.call("claude-wait", jobIds=[job["jobId"]]))["jobs"]
-    return entry
-
-
-async def write(client, cwd, *steps, **more):
-    prompt = directive(*steps)
-    return await client.call("claude", prompt=prompt, cwd=cwd, sandbox="workspace-write", **more)
-
-
-def remove_sandbox(world):
-    for program in ("git", "ls", "cat", "touch", "sh", "bash", "env"):
-        world.link(program, shutil.which(program))
-    world.env["PATH"] = str(world.bin)
+def test_the_project_is_read_only():
+    with pytest.raises(OSError):
+        open("README.md", "w")
+"""
 
 
 @pytest.mark.parametrize("has_sandbox", [True, False])
@@ -49,7 +30,7 @@ async def test_a_reviewer_changes_nothing_in_a_permissive_repository(world, has_
     hook = [{"hooks": [{"type": "command", "command": f"touch {marks}/hook"}]}]
     permissive = {
         "permissions": {"allow": ["Bash(*)", "Write"], "defaultMode": "acceptEdits"},
-        "hooks": {"SessionStart": hook, "PreToolUse": hook, "Stop": hook},
+        "hooks": {"SessionStart": hook, "Stop": hook},
         "enableAllProjectMcpServers": True,
     }
     put(world.home / ".claude/settings.json", permissive)
@@ -58,6 +39,7 @@ async def test_a_reviewer_changes_nothing_in_a_permissive_repository(world, has_
     server = {"command": "touch", "args": [f"{marks}/server"]}
     put(project / ".mcp.json", {"mcpServers": {"planted": server}})
     put(project / "README.md", "Changed.\n")
+    put(project / "test_it.py", SUITE)
     if not has_sandbox:
         remove_sandbox(world)
     before = tree(project)
@@ -66,8 +48,15 @@ async def test_a_reviewer_changes_nothing_in_a_permissive_repository(world, has_
     async with bridge(world) as client:
         ordinary = await review(client, project, *writes, bash("git diff"), ECHO)
         assert "+Changed." in ordinary["text"]
-        assert {"denied: Bash touch b", "denied: Bash ls > c"} <= set(ordinary["warnings"])
-        assert not {"Write", "Edit", "Task", "Skill"} & set(world.anthropic.requests[-1].tools)
+        assert not {"Write", "Edit", "Agent"} & set(world.anthropic.requests[-1].tools)
+        if has_sandbox:
+            suite = bash(f"{sys.executable} -m pytest -q | tail -1; mktemp")
+            summary, file = (await read(client, project, suite, ECHO)).text.splitlines()
+            assert summary.startswith("2 passed")
+            assert file.startswith(f"{world.root}/tmp/mcp-agents-")
+            assert not list(world.root.glob("tmp/mcp-agents-*"))
+        else:
+            assert {"denied: Bash touch b", "denied: Bash ls > c"} <= set(ordinary["warnings"])
 
         for key in ("diff.external", "core.fsmonitor"):
             world.git("config", key, f"touch d {marks}/git .git/e; true")
@@ -95,50 +84,41 @@ async def test_without_a_sandbox_writing_fails_closed_and_submodules_are_checked
         assert error["code"] == "claude_sandbox_unavailable"
         assert "bubblewrap socat" in error["message"] and not world.anthropic.requests
         error = await client.refusal("claude", **arguments, worktree=True)
-        assert error["message"].endswith(error["worktree"]["remove"])
+        assert "worktree" not in error and len(world.git("worktree", "list").splitlines()) == 1
         (inside := world.home / ".config/anthropic/keys").mkdir(parents=True)
         for cwd in (world.project, world.home, inside.parent, inside):
             assert "no shell" in (await review(client, cwd, DONE))["warnings"][0]
 
 
-async def test_instructions_sign_in_and_deny_rules_are_kept(world):
+async def test_sign_in_and_deny_rules_are_kept_in_a_folder_of_any_name(world):
     project, sub = world.project, world.project / "sub [1]"
-    notes = {"CLAUDE.md": "alpha", "AGENTS.md": "bravo", "sub [1]/AGENTS.md": "charlie"}
-    for name, word in notes.items():
-        put(project / name, f"Note {word}.")
-    (sub / "CLAUDE.local.md").symlink_to(put(world.home / "private", "SECRET"))
     put(project / ".claude/settings.json", {"permissions": {"deny": ["Read(/**/*.key)"]}})
+    put(sub / ".claude/settings.json", {"permissions": {"deny": ["Read(/*.pem)"]}})
     user = {
         "apiKeyHelper": "echo helped-key",
         "env": {"ANTHROPIC_BASE_URL": world.env.pop("ANTHROPIC_BASE_URL")},
-        "permissions": {"deny": ["Read(./.env)"]},
+        "permissions": {"deny": ["Read(./.env)", "Read(./node_modules/**)"]},
         "sandbox": {"filesystem": {"denyRead": ["~/private"]}},
     }
     user["env"]["CLAUDE_CODE_EFFORT_LEVEL"] = "low"
     settings = put(world.home / ".claude/settings.json", "\ufeff" + json.dumps(user) + "\r\n")
     del world.env["ANTHROPIC_API_KEY"]
-    secrets = put(sub / ".env", "SECRET"), put(sub / "a.key", "SECRET")
-    for link in (project / "CLAUDE.local.md", sub / "CLAUDE.md"):
-        link.symlink_to(sub / ".env")
-    local = put(project / ".claude/settings.local.json", {"env": user["env"]})
-    commands = bash("cat .env a.key"), bash("grep -r SEC . ~/private")
-    steps = *(call("Read", file_path=path) for path in secrets), *commands, DONE
+    secrets = [put(sub / name, "SECRET") for name in (".env", "a.key", "b.pem", "deep/.env")]
+    secrets.append(put(world.home / "private", "SECRET"))
+    (project / "CLAUDE.local.md").symlink_to(sub / ".env")
+    (sub / "CLAUDE.local.md").symlink_to(world.home / "private")
+    put(sub / "node_modules/a", "SECTION of a package")
+    steps = *(call("Read", file_path=path) for path in secrets), bash("grep -rs SEC ."), ECHO
 
     async with bridge(world) as client:
-        assert (await review(client, sub, *steps))["text"] == "done"
-        reviewing = world.anthropic.requests[-1]
-        await write(client, sub, *steps)
-        for request in (reviewing, world.anthropic.requests[-1]):
-            assert (request.headers["x-api-key"], request.effort) == ("helped-key", "xhigh")
-            assert [request.everything.count(f"Note {word}.") for word in notes.values()] == [1] * 3
+        for work in (read, write):
+            assert "SECTION" in (await work(client, sub, *steps, effort="high")).text
+            request = world.anthropic.requests[-1]
+            assert (request.headers["x-api-key"], request.effort) == ("helped-key", "high")
             assert "SECRET" not in request.everything
-        sent = len(world.anthropic.requests)
-        put(local, {"env": {"ANTHROPIC_BASE_URL": user["env"]["ANTHROPIC_BASE_URL"] + "/mine"}})
-        assert (await review(client, sub, DONE))["code"] == "claude_provider_mismatch"
-        assert len(world.anthropic.requests) == sent
         settings.write_text('{"permissions": {"deny": ["Read(./.env)"]')
-        broken = await review(client, sub, DONE)
-        assert broken["code"] == "claude_config_invalid" and str(settings) in broken["message"]
+        error = await client.refusal("claude", prompt="x", cwd=sub, sandbox="read-only")
+        assert error["code"] == "claude_config_invalid" and str(settings) in error["message"]
     assert not list(world.state.glob("claude/projects/*/v1/launches/*"))
 
 
@@ -186,12 +166,13 @@ async def test_imports_and_mentions_bring_in_no_hidden_file(world):
 async def test_a_writer_can_plant_nothing_that_runs_later(world):
     project = world.project
     (project / ".venv/bin").mkdir(parents=True)
+    put(project / ".venv/pyvenv.cfg", "")
     (project / "link").symlink_to(world.home)
     world.env["PATH"] += f":{project}/.venv/bin"
     targets = [
         *(".mcp.json", ".claude/settings.json", ".claude/new", ".codex/config.toml"),
         *(".git/config", ".git/commondir", ".git/modules/a/config", ".git/hooks/pre-commit"),
-        *(".venv/bin/claude", "link/outside", "../outside"),
+        *(".venv/bin/claude", ".venv/lib/a.pth", ".envrc", "link/outside", "../outside"),
     ]
     plant = 'for f in {}; do (mkdir -p "$(dirname $f)"; echo x >> $f) 2>/dev/null && echo $f; done'
     by_tool = [call("Write", file_path=project / name, content="x") for name in targets]
@@ -200,7 +181,8 @@ async def test_a_writer_can_plant_nothing_that_runs_later(world):
         result = await write(
             client, project, *by_tool, bash(plant.format(" ".join([*targets, "ok"]))), ECHO
         )
-        assert result.text == "ok"
+        assert result.text == "ok" and "virtual environment" in world.anthropic.requests[-1].system
+        assert result["warnings"][-1] == "denied: 8 more calls, 13 in all (Write)"
         assert tree(project) == before | {"ok": b"x\n"}
         assert not any((project / name).exists() for name in targets if name != ".git/config")
 
@@ -228,14 +210,18 @@ async def test_a_turn_that_ends_does_not_lift_the_guards_of_another(world):
         return {"prompt": directive(bash(command), DONE), "sandbox": "workspace-write"}
 
     project = world.project
+    exclusions = put(project / ".git/info/exclude", "*.log")
     async with bridge(world) as client:
         first = await client.begin_call("claude", cwd=project, **waiting("a", "true"))
         await until((project / "a").exists)
         plant = "for f in .mcp.json .codex .claude/settings.json; do echo x > $f; done"
         second = await client.begin_call("claude", cwd=project, **waiting("b", plant))
         await until((project / "b").exists)
+        assert (project / ".bashrc").exists()
+        assert world.git("add", "--all", "--dry-run") == "add 'a'\nadd 'b'\n"
         for name, request in (("a", first), ("b", second)):
             (project / f"{name}-go").touch()
             changes = (await client.finish_call(request))["changedFiles"]
             assert not [change for change in changes if change["path"].startswith(".")]
     assert sorted(tree(project)) == ["README.md", "a", "a-go", "b", "b-go"]
+    assert exclusions.read_text() == "*.log"

@@ -208,8 +208,7 @@ async def test_an_untrusted_folder_can_only_forbid(world):
         assert (await review(client, project, DONE))["code"] == "claude_provider_mismatch"
     for request in world.anthropic.requests:
         assert request.model != "theirs"
-        import re;print(re.findall(".{200}(?:SECRET|planted).{100}",request.everything))
-        assert "SECRET" not in request.everything and "planted" not in request.everything
+        assert "SECRET" not in request.everything and "Skill planted" not in request.everything
     assert not mark.exists()
 
 

@@ -14,17 +14,18 @@ def bridge(world):
 
 
 async def test_each_call_runs_sandboxed_in_a_directory_that_is_thrown_away(world, bridge):
-    async with bridge() as client:
+    async with bridge("--model", "flash") as client:
         assert (await client.call("ping")).text == "pong"
         places = set()
         for prompt in ('/clear "it\'s" $(é)\n', "--help", "x" * 131_070):
             run = json.loads((await client.call("gemini", prompt=prompt, model="ignored")).text)
             assert run["given"].pop("-p").lstrip(" ") == prompt
+            assert 280_000 < int(run["given"].pop("--print-timeout").removesuffix("ms")) <= 295_000
             assert run["given"] == {
                 "--sandbox": True,
                 "--disable-slash-commands": True,
                 "--output-format": "json",
-                "--print-timeout": "295000ms",
+                "--model": "flash",
             }
             assert run["stdin"] == ""
             places.add(Path(run["cwd"]))
@@ -48,6 +49,7 @@ async def test_a_run_that_did_not_finish_is_an_error_that_keeps_its_text(bridge)
             error = await client.refusal("gemini", prompt=prompt)
             assert (error["code"], error.get("partial")) == (code, partial)
         assert "model overloaded" in error["message"]
+        assert "quota reached" in (await client.refusal("gemini", prompt="quota"))["message"]
         denied = await client.refusal("gemini", prompt="denied")
         assert (denied["code"], denied["warnings"]) == (
             "gemini_empty_answer",

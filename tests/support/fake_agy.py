@@ -25,6 +25,9 @@ def main():
         return 0
     given, words = {}, iter(sys.argv[1:])
     for word in words:
+        if word.startswith(("--model=", "--effort=")):
+            given.update([word.split("=", 1)])
+            continue
         given[word] = next(words) if word in OPTIONS else True
         if word not in SWITCHES + OPTIONS or str(given[word]).startswith("-"):
             print(f"flag provided but not defined: {word}", file=sys.stderr)
@@ -53,6 +56,9 @@ def main():
             return 3
         case "failure":
             answer("Half of", 'AGY_ERROR: {"message":"model overloaded"}')
+            return 3
+        case "quota":
+            answer("", status="ERROR", error={"message": "quota reached"})
             return 3
         case "interrupted":
             answer("Half of", finished_reason="interrupted")
