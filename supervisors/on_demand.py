@@ -34,7 +34,7 @@ class Generation:
         self.idle = idle
         self.closed = trio.Event()
         self._scope = trio.CancelScope()
-        self._settled = trio.Event()  # ready, or never will be
+        self._settled = trio.Event()  # The resource is ready, or never will be.
         self._users = 0
         self._retired = False
 
@@ -135,7 +135,7 @@ class OnDemand(Generic[T]):
                     try:
                         await trio.sleep_forever()
                     finally:
-                        life._retired = True  # before the resource's own, slower, clean-up
+                        life._retired = True  # No user may join during the slower clean-up.
         except Exception as error:
             if life._settled.is_set():
                 self._failures.append(trio.current_time())

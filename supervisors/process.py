@@ -1,47 +1,70 @@
 """A child process and all its descendants, owned by one `async with` block.
 
 A process group is not enough, because shells and daemons leave theirs. So each tree gets a keeper
-as its parent (see `keeper`), and cancellation, timeout, shutdown and the owner's own death all take
-one path: the lifeline closes.
+as its parent (see `keeping`), and cancellation, timeout, shutdown and the owner's own death all
+take one path: the lifeline closes.
 """
 
 import errno
 import marshal
 import os
+import resource
 import shutil
 import signal
 import socket
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
 
 import trio
 from trio.lowlevel import FdStream
 
-from supervisors import keeper
+from supervisors import descendants, keeper, keeping, system
 from supervisors.tree import named, open_companions
 
-KEEPER_SLACK = 2  # seconds past its own deadlines after which a keeper counts as stuck
+KEEPER_SLACK = 2  # A keeper counts as stuck this many seconds past its own deadlines.
+WANTED_DESCRIPTORS = 10240  # macOS grants no more, whatever its hard limit says.
 Farewell = tuple[Sequence[str], float]
 
 _keepers: set[int] = set()
 _adopting = False
+_users_descriptor_limit: int | None = None
 
 
 class OutputTooLarge(Exception):
     pass
 
 
+class KeeperUnavailable(OSError):
+    """The fault is in our own installation, not in the program that was to be run."""
+
+    def __init__(self) -> None:
+        cause = "this program's own files were moved, upgraded or removed while it was running"
+        super().__init__(errno.ESTALE, f"{cause}; restart it, or the client that started it")
+
+
 def adopt_orphans() -> None:
-    """Reap what a killed keeper leaves behind.
+    """Reap what a killed keeper leaves behind, where the system allows it.
 
     Only for a program that starts every child through this module: any other child of its own
     would be taken for an orphan.
     """
     global _adopting
-    _adopting = True
-    keeper.set_subreaper(True)
+    _adopting = system.set_subreaper(True)
+
+
+def raise_descriptor_limit() -> None:
+    """Lift our own soft limit, which is 256 on macOS. Children still get the user's."""
+    global _users_descriptor_limit
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = WANTED_DESCRIPTORS
+    if hard != resource.RLIM_INFINITY:
+        wanted = min(wanted, hard)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            _users_descriptor_limit = soft
 
 
 def _locate(argv: Sequence[str], env: Mapping[str, str]) -> list[str]:
@@ -51,12 +74,6 @@ def _locate(argv: Sequence[str], env: Mapping[str, str]) -> list[str]:
     if any("\0" in word for word in argv):
         raise OSError(errno.EINVAL, "an argument contains a NUL character", argv[0])
     return [os.path.abspath(program), *argv[1:]]
-
-
-def _has_variable(pid: int, setting: bytes) -> bool:
-    with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as environment:
-        return setting in environment.read().split(b"\0")
-    return False
 
 
 class ProcessTree:
@@ -74,14 +91,17 @@ class ProcessTree:
         self._lifeline = trio.SocketStream(trio.socket.from_stdlib_socket(lifeline))
         self._env = env
         self._grace = self._leader_grace = self._farewell_timeout = 0.0
+        self._marker = b"SUPERVISORS_TREE_%s=1" % os.urandom(8).hex().encode()
         self._reports: dict[str, int] = {}
         self._unread = b""
-        self._reading = trio.Lock()
+        self._read_done: trio.Event | None = None  # Set by the one task that is reading.
+        self._writing = trio.Lock()
+        self._sweeps = 0
         self._keeper_gone = False
 
     async def wait(self) -> int:
         """The leader's exit status, negative for a signal. A killed keeper counts as SIGKILL."""
-        await self._await_report("exited")
+        await self._read_until(lambda: "exited" in self._reports)
         return self._reports.get("exited", -signal.SIGKILL)
 
     @property
@@ -92,33 +112,78 @@ class ProcessTree:
     async def set_farewell(self, argv: Sequence[str], timeout: float) -> None:
         """Name the command that the keeper runs before it ends the tree, replacing any earlier."""
         self._farewell_timeout = max(self._farewell_timeout, timeout)
-        await self._order((_locate(argv, self._env), timeout))
+        await self._order(("farewell", (_locate(argv, self._env), timeout)))
 
     async def kill_marked(self, name: str, value: str) -> None:
-        """Kill the processes that began with this variable, orphans too. Only Linux shows them."""
-        setting, quiet_rounds = os.fsencode(f"{name}={value}"), 0
-        while quiet_rounds < 2:  # In mid-exec a process shows no variables.
-            quiet_rounds += 1
-            for pid in keeper.with_descendants(keeper.children(self._keeper.pid)):
-                if _has_variable(pid, setting) and keeper.send_signal(pid, signal.SIGKILL):
-                    quiet_rounds = 0
-            await trio.sleep(keeper.POLL)
+        """Kill the processes that began with this variable, orphans too, and all they started."""
+        await self._sweep(os.fsencode(f"{name}={value}"), ends_share=False)
 
-    async def _order(self, order: tuple[object, ...]) -> None:
+    @asynccontextmanager
+    async def open_share(self, name: str, value: str) -> AsyncIterator[None]:
+        """One of several uses of the tree, whose processes begin with this variable.
+
+        Leaving the block kills them. An orphan that shows no variables may be any share's, so it
+        is killed by the last to end of those that were open at its birth.
+        """
+        mark = os.fsencode(f"{name}={value}")
+        try:
+            await self._order(("share", mark))
+            yield
+        finally:
+            with trio.CancelScope(shield=True):
+                await self._sweep(mark, ends_share=True)
+
+    async def _sweep(self, mark: bytes, *, ends_share: bool) -> None:
+        self._sweeps = number = self._sweeps + 1
+        with trio.move_on_after(keeping.SWEEP_SECONDS + KEEPER_SLACK):
+            self._keeper.send_signal(signal.SIGCONT)
+            await self._order(("sweep", mark, ends_share, number))
+            await self._read_until(lambda: self._reports.get("swept", 0) >= number)
+
+    async def _order(self, order: object) -> None:
         data = marshal.dumps(order)  # type: ignore[arg-type]
-        with suppress(trio.BrokenResourceError):
-            await self._lifeline.send_all(len(data).to_bytes(4, "big") + data)
+        with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+            async with self._writing:
+                await self._lifeline.send_all(len(data).to_bytes(4, "big") + data)
 
-    async def _await_report(self, wanted: str | None) -> None:
-        async with self._reading:
-            while wanted not in self._reports and not self._keeper_gone:
-                chunk = b""
-                with suppress(trio.BrokenResourceError):
+    async def _read_until(self, condition: Callable[[], bool]) -> None:
+        """Also returns when the keeper has gone. Any number of tasks may wait at once."""
+        await trio.lowlevel.checkpoint()
+        while not (condition() or self._keeper_gone):
+            if self._read_done is not None:
+                await self._read_done.wait()
+                continue
+            self._read_done = done = trio.Event()
+            chunk = b""
+            try:
+                with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
                     chunk = await self._lifeline.receive_some()
-                self._keeper_gone = not chunk
-                *lines, self._unread = (self._unread + chunk).split(b"\n")
-                for word, number in map(bytes.split, lines):
-                    self._reports[word.decode()] = int(number)
+            finally:
+                self._read_done = None
+                done.set()
+            self._keeper_gone = not chunk
+            *lines, self._unread = (self._unread + chunk).split(b"\n")
+            for word, number in map(bytes.split, lines):
+                self._reports[word.decode()] = int(number)
+
+    async def _start(self, program: str, **order: object) -> None:
+        order |= {"protocol": keeping.PROTOCOL, "env": self._env, "marker": self._marker}
+        await self._order(order | {"descriptor_limit": _users_descriptor_limit})
+        await self._read_until(lambda: "started" in self._reports)
+        if "started" in self._reports:
+            self.pid = self._reports["started"]
+        elif code := self._reports.get("failed"):
+            raise OSError(code, os.strerror(code), program)
+        elif await self._keeper_status() < 0:
+            raise OSError(errno.ECHILD, "the process that was starting it was killed", program)
+        else:
+            raise KeeperUnavailable
+
+    async def _keeper_status(self) -> int:
+        """Only for a keeper that is known to be exiting."""
+        while (status := self._keeper.poll()) is None:
+            await trio.sleep(descendants.POLL_SECONDS / 4)
+        return status
 
     async def _close(self) -> None:
         with suppress(OSError):
@@ -126,20 +191,62 @@ class ProcessTree:
         steps = self._leader_grace + self._farewell_timeout + self._grace
         with trio.move_on_after(steps + KEEPER_SLACK):
             self._keeper.send_signal(signal.SIGCONT)
-            await self._await_report(None)
+            await self._read_until(lambda: False)
         if not self._keeper_gone:
             self._keeper.kill()
-        while self._keeper.poll() is None:
-            await trio.sleep(keeper.POLL / 4)
+        status = await self._keeper_status()
         _keepers.discard(self._keeper.pid)
-        if self._keeper.returncode == 0:
-            return
-        if _adopting:
-            with trio.move_on_after(self._grace + KEEPER_SLACK):
-                for pause in keeper.reaping(self.pid, self._grace, spare=_keepers):
+        if status != 0:
+            await self._end_what_the_keeper_left()
+
+    async def _end_what_the_keeper_left(self) -> None:
+        with trio.move_on_after(self._grace + KEEPER_SLACK):
+            if _adopting:
+                # Not in a thread, where a new keeper could be seen before it is listed.
+                for pause in descendants.ending(descendants.Adopted(_keepers), self._grace):
                     await trio.sleep(pause)
-        elif self.pid:
-            keeper.send_signal(-self.pid, signal.SIGKILL)
+                return
+            left = descendants.Followed(self._marker)
+            if self.pid:
+                left.add_session(self.pid)
+            rounds = descendants.ending(left, self._grace)
+            while pause := await trio.to_thread.run_sync(next, rounds, 0.0):
+                await trio.sleep(pause)
+
+
+def _start_keeper(locks: Sequence[int], env: Mapping[str, str], ours: ExitStack) -> ProcessTree:
+    """Synchronous, so that no sweep for orphans can see the keeper before it is listed."""
+    with ExitStack() as theirs:
+        lifeline, far_end = socket.socketpair()
+        ours.enter_context(lifeline)
+        theirs.enter_context(far_end)
+
+        def pipe(*, we_write: bool) -> tuple[FdStream, int]:
+            reading, writing = os.pipe()
+            near, far = (writing, reading) if we_write else (reading, writing)
+            theirs.callback(os.close, far)
+            return ours.enter_context(closing(FdStream(near))), far
+
+        stdin, their_stdin = pipe(we_write=True)
+        stdout, their_stdout = pipe(we_write=False)
+        stderr, their_stderr = pipe(we_write=False)
+        inherited = [far_end.fileno(), *locks]
+        try:
+            # In its own group of our session, the kernel wakes it if it is stopped when we die.
+            parent = subprocess.Popen(
+                [sys.executable, "-I", "-S", keeper.__file__, *map(str, inherited)],
+                stdin=their_stdin,
+                stdout=their_stdout,
+                stderr=their_stderr,
+                pass_fds=inherited,
+                process_group=0,
+            )
+        except FileNotFoundError:
+            raise KeeperUnavailable from None
+    _keepers.add(parent.pid)
+    tree = ProcessTree(parent, lifeline, env)
+    tree.stdin, tree.stdout, tree.stderr = stdin, stdout, stderr
+    return tree
 
 
 @asynccontextmanager
@@ -165,39 +272,18 @@ async def open_process_tree(
     command = _locate(argv, env)
     last_words = farewell and (_locate(farewell[0], env), farewell[1])
     with ExitStack() as ours:
-        with ExitStack() as theirs:
-            lifeline, far_end = socket.socketpair()
-            ours.callback(lifeline.close)
-            theirs.callback(far_end.close)
-            streams, ends = [], []
-            for direction in (-1, 1, 1):
-                near, far = os.pipe()[::direction]
-                streams.append(ours.enter_context(closing(FdStream(near))))
-                theirs.callback(os.close, far)
-                ends.append(far)
-            inherited = [far_end.fileno(), *locks]
-            # Synchronous, so that no sweep for orphans can see the keeper before it is listed.
-            # Its own group in our session: if it is stopped when we die, the kernel wakes it.
-            parent = subprocess.Popen(
-                [sys.executable, "-I", "-S", keeper.__file__, *map(str, inherited)],
-                stdin=ends[0],
-                stdout=ends[1],
-                stderr=ends[2],
-                pass_fds=inherited,
-                process_group=0,
-            )
-        _keepers.add(parent.pid)
-        tree = ProcessTree(parent, lifeline, env)
-        tree.stdin, tree.stdout, tree.stderr = streams
+        tree = _start_keeper(locks, env, ours)
         tree._grace, tree._farewell_timeout = grace, farewell[1] if farewell else 0
         tree._leader_grace = grace if linger else 0
         try:
-            await tree._order((command, os.fspath(cwd), env, grace, linger, last_words))
-            await tree._await_report("started")
-            if "started" not in tree._reports:
-                code = tree._reports.get("failed", errno.ECHILD)
-                raise OSError(code, os.strerror(code), argv[0])
-            tree.pid = tree._reports["started"]
+            await tree._start(
+                argv[0],
+                argv=command,
+                cwd=os.fspath(cwd),
+                grace=grace,
+                linger=linger,
+                farewell=last_words,
+            )
             with named(f"{os.path.basename(argv[0])} pid {tree.pid}"):
                 yield tree
         finally:
@@ -248,11 +334,14 @@ def spawn_independent(argv: Sequence[str]) -> trio.SocketStream:
     Its descriptor 1 is the other end of the returned socket, which the caller closes.
     """
     ours, theirs = socket.socketpair()
+    script = '"$@" &'
+    if _users_descriptor_limit:
+        script = f"ulimit -Sn {_users_descriptor_limit}; {script}"
     with theirs:
-        keeper.set_subreaper(False)  # or it would come back to us when the shell exits
+        system.set_subreaper(False)  # Otherwise it would come back to us when the shell exits.
         try:
             subprocess.run(
-                ["/bin/sh", "-c", '"$@" &', "sh", *argv],
+                ["/bin/sh", "-c", script, "sh", *argv],
                 stdin=subprocess.DEVNULL,
                 stdout=theirs.fileno(),
                 stderr=subprocess.DEVNULL,
@@ -260,5 +349,5 @@ def spawn_independent(argv: Sequence[str]) -> trio.SocketStream:
                 check=True,
             )
         finally:
-            keeper.set_subreaper(_adopting)
+            system.set_subreaper(_adopting)
     return trio.SocketStream(trio.socket.from_stdlib_socket(ours))

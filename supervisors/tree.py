@@ -1,8 +1,9 @@
 """A tree of named tasks.
 
 A supervisor has two kinds of children. Workers come and go, and stop together. Services are what
-the workers use, so they stop afterwards, in reverse start order. A child that crashes is logged,
-and its siblings go on. Nothing is restarted here: see `on_demand`.
+the workers use, so they stop afterwards, in reverse start order. A worker that crashes is logged,
+and its siblings go on. A service that crashes takes its supervisor down, since the workers cannot
+do without it. Nothing is restarted here: see `on_demand`.
 """
 
 import logging
@@ -32,7 +33,7 @@ class Node:
 class _Branch:
     name: str
     born: float = field(default_factory=trio.current_time)
-    children: dict["_Branch", None] = field(default_factory=dict)  # an ordered set
+    children: dict["_Branch", None] = field(default_factory=dict)  # This is an ordered set.
 
     def snapshot(self) -> Node:
         children = [child.snapshot() for child in self.children]
@@ -69,19 +70,25 @@ def named(name: str, parent: _Branch | None = None) -> Iterator[_Branch]:
 async def open_companions() -> AsyncIterator[trio.Nursery]:
     """A nursery whose tasks only accompany the body, and are cancelled when it ends.
 
-    The first failure is raised bare. Any others are its consequences, or lost the race.
+    The first failure is raised bare, and any others are logged.
     """
-    failure: BaseException
     try:
         async with trio.open_nursery() as nursery:
             yield nursery
             nursery.cancel_scope.cancel()
         return
     except BaseExceptionGroup as group:
-        failure = group.split(trio.Cancelled)[1] or group
-    while isinstance(failure, BaseExceptionGroup):
-        failure = failure.exceptions[0]
-    raise failure
+        first, *others = _leaves(group.split(trio.Cancelled)[1] or group)
+    for other in others:
+        if not isinstance(other, trio.Cancelled):
+            logger.warning("a second task failed beside %s", type(first).__name__, exc_info=other)
+    raise first
+
+
+def _leaves(error: BaseException) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for inner in error.exceptions for leaf in _leaves(inner)]
+    return [error]
 
 
 class Child:
@@ -112,7 +119,10 @@ class Supervisor:
         return self._launch(self._workers, name, work, *args)
 
     async def start_service(self, name: str, resource: AbstractAsyncContextManager[T]) -> T:
-        """Enter `resource` in a task of its own, and leave it once the workers have stopped."""
+        """Enter `resource` in a task of its own, and leave it once the workers have stopped.
+
+        If it raises in between, the supervisor's block is cancelled and raises that error.
+        """
         send, receive = trio.open_memory_channel[tuple[T] | Exception](2)
 
         async def hold() -> None:
@@ -150,6 +160,8 @@ class Supervisor:
                     await work(*args)
             except Exception:
                 logger.exception("%s crashed", name)
+                if group is self._services and not self.closing:
+                    raise
             finally:
                 del group[child]
                 child._done.set()

@@ -110,12 +110,17 @@ class World:
         """Live processes that this world started, optionally with `naming` in their argv."""
         found = []
         for process in psutil.process_iter():
-            with suppress(psutil.Error):
+            with suppress(psutil.Error, SystemError):
                 young = process.create_time() >= self._since  # Reading every environ is slow.
-                ours = young and process.environ().get("HOME") == str(self.home)
-                if ours and naming in " ".join(process.cmdline()):
+                if young and self._started(process) and naming in " ".join(process.cmdline()):
                     found.append(process)
         return found
+
+    def _started(self, process):
+        if home := process.environ().get("HOME"):
+            return home == str(self.home)
+        # A server's title overwrites its environment, and macOS hides that of its own programs.
+        return Path(process.cwd()).is_relative_to(self.root)
 
     def survivors(self, patience=5):
         deadline = time.monotonic() + patience

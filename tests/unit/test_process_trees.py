@@ -1,7 +1,9 @@
 import os
+import shutil
 import signal
 import sys
 import textwrap
+from functools import partial
 
 import psutil
 import pytest
@@ -9,15 +11,18 @@ import trio
 
 from mcp_agents import state
 from supervisors import OutputTooLarge, open_process_tree, run_process_tree
-from tests.support.world import until
+from tests.support.codex import commands
+from tests.support.processes import daemon, redis, redis_servers
+from tests.support.world import REPOSITORY, until
 
-# A plain child, one that ignores TERM, one in its own session, and a daemon.
-FAMILY = """
+both_ways = pytest.mark.usefixtures("process_model")
+# A plain child, one that ignores TERM, an orphan that stays in its session, and a daemon.
+FAMILY = f"""
 sleep 301 &
 (trap '' TERM; exec sleep 302) &
-setsid sleep 303 &
-(setsid sleep 304 &)
-wait
+(sleep 303 &)
+{daemon("left-behind")}
+sleep 304
 """
 OWNER = textwrap.dedent("""
     import sys, trio, pathlib, supervisors
@@ -26,7 +31,7 @@ OWNER = textwrap.dedent("""
     async def main():
         supervisors.adopt_orphans()
         locks = [state.try_lock(pathlib.Path("lock"))]
-        options = dict(grace=1, locks=locks, farewell=(["touch", "farewell"], 5))
+        options = dict(grace=0.2, locks=locks, farewell=(["touch", "farewell"], 5))
         async with supervisors.open_process_tree(["sh", "-c", sys.argv[1]], **options) as tree:
             print(await tree.wait())
 
@@ -41,18 +46,22 @@ async def family_is_up(world):
     await until(lambda: len(sleepers()) == 4)
 
 
+@both_ways
 async def test_leaving_the_block_ends_every_descendant(world):
     async with open_process_tree(["sh", "-c", FAMILY], env=world.env, grace=0.1):
         await family_is_up(world)
     assert world.processes() == []
 
 
+@both_ways
 async def test_a_leader_that_exits_takes_its_descendants_along(world):
-    done = await run_process_tree(["sh", "-c", "setsid sleep 300 & echo hi; exit 3"], env=world.env)
+    command = f"sleep 300 & {daemon('left-behind')}; echo hi; exit 3"
+    done = await run_process_tree(["sh", "-c", command], env=world.env)
     assert (done.returncode, done.stdout) == (3, b"hi\n")
     assert world.processes() == []
 
 
+@both_ways
 @pytest.mark.parametrize("stopped_keeper", [False, True])
 async def test_a_killed_owner_leaves_nothing_and_its_lock_outlasts_it(world, stopped_keeper):
     argv = [sys.executable, "-c", OWNER, FAMILY]
@@ -65,10 +74,11 @@ async def test_a_killed_owner_leaves_nothing_and_its_lock_outlasts_it(world, sto
     owner.kill()
     await owner.wait()
     await until(lambda: not state.is_locked(world.project / "lock"))
-    assert world.processes("sleep") == []
+    assert world.processes("sleep") == []  # The daemon has that word too.
     assert (world.project / "farewell").exists()
 
 
+@both_ways
 async def test_the_owner_reaps_what_a_killed_keeper_leaves(world, nursery):
     async def kill_keeper():
         await family_is_up(world)
@@ -80,6 +90,7 @@ async def test_the_owner_reaps_what_a_killed_keeper_leaves(world, nursery):
     assert world.processes() == []
 
 
+@both_ways
 async def test_a_lingering_tree_lives_until_after_its_farewell(world):
     argv = ["sh", "-c", "sleep 300 & echo $! > pid"]
     async with open_process_tree(argv, cwd=world.project, env=world.env, linger=True) as tree:
@@ -89,6 +100,7 @@ async def test_a_lingering_tree_lives_until_after_its_farewell(world):
     assert world.processes() == []
 
 
+@pytest.mark.linux
 async def test_the_child_gets_exactly_the_environment_given():
     done = await run_process_tree(["/usr/bin/env"], env={"ONLY": "this"})
     assert done.stdout == b"ONLY=this\n"
@@ -109,13 +121,15 @@ async def test_endless_output_is_refused(world):
         await run_process_tree(["yes"], env=world.env, limit=1 << 20)
 
 
+@both_ways
 async def test_cancelling_at_any_moment_of_the_start_leaves_nothing(world):
-    for milliseconds in range(0, 40, 2):
+    for milliseconds in range(0, 48, 4):
         with trio.move_on_after(milliseconds / 1000):
-            await run_process_tree(["sh", "-c", "setsid sleep 300 & wait"], env=world.env)
+            await run_process_tree(["sh", "-c", "sleep 300 & wait"], env=world.env)
         assert world.processes() == []
 
 
+@pytest.mark.linux
 async def test_the_leader_does_not_outlive_its_keeper_and_owner_killed_together(world):
     argv = [sys.executable, "-c", OWNER, "exec sleep 300"]
     owner = await trio.lowlevel.open_process(argv, env=world.env, cwd=world.project)
@@ -125,3 +139,85 @@ async def test_the_leader_does_not_outlive_its_keeper_and_owner_killed_together(
     owner.kill()
     await owner.wait()
     assert world.survivors() == []
+
+
+@both_ways
+async def test_a_session_that_was_seen_gives_away_an_orphan_with_no_environment(world):
+    leader = "import subprocess, sys; subprocess.run(sys.argv[1:], start_new_session=True)"
+    shell = ["sh", "-c", "sleep 0.3; (env -i /bin/sleep 300 &)"]
+    await run_process_tree([sys.executable, "-c", leader, *shell], env=world.env, cwd=world.project)
+    assert world.processes() == []
+
+
+@both_ways
+async def test_processes_that_begin_beside_a_tree_are_left_alone(world, nursery):
+    async with open_process_tree(["sleep", "300"], env=world.env):
+        await nursery.start(partial(trio.run_process, ["sleep", "301"], env=world.env))
+    assert len(commands(world, "sleep 301")) == 1
+
+
+async def run_for(share, tree, command):
+    """Has the tree's leader, a shell, run a command with that share's variable."""
+    await tree.stdin.send_all(f"SHARE={share} {command}; echo\n".encode())
+    await tree.stdout.receive_some()
+
+
+@both_ways
+async def test_an_orphan_that_shows_no_share_ends_with_the_last_that_can_own_it(world):
+    blank = "sh -c '(env -i /bin/sleep {} &)'"
+    async with open_process_tree(["sh"], env=world.env, cwd=world.project) as tree:
+        async with tree.open_share("SHARE", "a"):
+            await run_for("a", tree, daemon("of-a"))
+            async with tree.open_share("SHARE", "b"):
+                await run_for("b", tree, daemon("of-b"))
+                await run_for("a", tree, blank.format(301))
+                await until(lambda: commands(world, "/bin/sleep 301"))
+            assert not world.processes("of-b")
+            assert world.processes("of-a") and commands(world, "/bin/sleep 301")
+        assert [each.pid for each in world.processes()] == [tree.pid]
+
+
+@pytest.mark.linux
+async def test_a_retitled_daemon_is_found_by_the_variables_in_its_memory(world, nursery):
+    async with open_process_tree(["sh"], env=world.env, cwd=world.project) as tree:
+        nursery.start_soon(tree.wait)  # It reads the keeper's reports too.
+        for share in "ab":
+            await run_for(share, tree, f"{redis(share)} >/dev/null")
+        await until(lambda: len(redis_servers(world)) == 2)
+        await tree.kill_marked("SHARE", "b")
+        assert redis_servers(world) == redis_servers(world, "a") != []
+
+
+async def test_only_we_get_the_higher_descriptor_limit(world):
+    program = textwrap.dedent("""
+        import os, trio, supervisors
+
+        async def main():
+            supervisors.raise_descriptor_limit()
+            held = [os.dup(0) for _ in range(1100)]
+            shell = ["sh", "-c", "ulimit -Sn"]
+            async with supervisors.open_process_tree(shell, locks=held[-1:]) as tree:
+                print(int(await tree.stdout.receive_some()))
+            print(int(await supervisors.spawn_independent(shell).receive_some()))
+
+        trio.run(main)
+    """)
+    done = await world.run("sh", "-c", 'ulimit -Sn 256; "$@"', "sh", sys.executable, "-c", program)
+    assert done.stdout == "256\n256\n", done.stderr
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "os.rename('supervisors', 'moved')",
+        "sys.executable = '/no/such/python'",
+        "print('PROTOCOL += 1', file=open('supervisors/keeping.py', 'a'))",
+    ],
+)
+async def test_a_keeper_that_was_moved_or_upgraded_is_named_as_the_cause(world, change):
+    shutil.copytree(REPOSITORY / "supervisors", world.project / "supervisors")
+    run = "trio.run(supervisors.run_process_tree, ['true'])"
+    done = await world.run(
+        sys.executable, "-c", f"import os, sys, trio, supervisors\n{change}\n{run}"
+    )
+    assert "KeeperUnavailable" in done.stderr and "restart it" in done.stderr

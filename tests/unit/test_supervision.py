@@ -79,6 +79,41 @@ async def test_companions_raise_a_failure_bare():
             await trio.sleep_forever()
 
 
+async def test_a_second_failure_among_companions_is_logged(caplog):
+    async def fail_in_cleanup():
+        try:
+            await trio.sleep_forever()
+        finally:
+            raise ValueError("second")
+
+    with pytest.raises(KeyError):
+        async with open_companions() as nursery:
+            nursery.start_soon(fail_in_cleanup)
+            raise KeyError
+    assert [record.exc_info[0] for record in caplog.records] == [ValueError]
+
+
+async def test_a_crashed_service_takes_its_supervisor_down_in_order(autojump_clock):
+    async def crash():
+        await trio.sleep(5)
+        raise KeyError
+
+    @asynccontextmanager
+    async def shaky():
+        async with open_companions() as nursery:
+            nursery.start_soon(crash)
+            yield
+
+    events = []
+    with pytest.raises(KeyError):
+        async with open_supervisor("root") as root:
+            await root.start_service("steady", service("steady", events))
+            await root.start_service("shaky", shaky())
+            root.spawn("worker", worker, "worker", events, 2)
+            await trio.sleep_forever()
+    assert events == [("worker", 7), ("steady", 8)]
+
+
 class Resource:
     """Takes a second to start, and dies when told to."""
 
