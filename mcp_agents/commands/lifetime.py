@@ -8,16 +8,11 @@ from typing import NoReturn
 
 import trio
 
-from mcp_agents import log
+from mcp_agents import logfile
 from mcp_agents.mcp import announce
 from mcp_agents.settings import Settings
 from mcp_agents.wire import Ended
-from supervisors import adopt_orphans, open_companions, open_supervisor
-
-
-class _ToStderr(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        log(self.format(record))
+from supervisors import adopt_orphans, open_companions, open_supervisor, raise_descriptor_limit
 
 
 async def _supervise(settings: Settings, main: Callable[[], Awaitable[int | None]]) -> int:
@@ -38,11 +33,15 @@ async def _supervise(settings: Settings, main: Callable[[], Awaitable[int | None
                 status = await main() or status
         except Ended as ended:
             announce.shutting_down(settings, str(ended))
+        except Exception:
+            logging.getLogger(__name__).exception("the bridge crashed")
+            status = 1
         # Nothing is left to clean up, and a stuck client's socket must not keep us.
         os._exit(status)
 
 
 def run(settings: Settings, main: Callable[[], Awaitable[int | None]]) -> NoReturn:
-    logging.basicConfig(level=logging.WARNING, format="%(message)s", handlers=[_ToStderr()])
+    logfile.start(settings.provider)
+    raise_descriptor_limit()
     adopt_orphans()
     raise SystemExit(trio.run(_supervise, settings, main))
