@@ -9,12 +9,12 @@ from mcp_agents.settings import Settings
 from mcp_agents.wire import Wire
 from supervisors import open_companions, open_supervisor
 
-LAST_CALL = 0.1  # for requests already in the pipe, so that they are answered with the reason
+LAST_CALL = 0.1  # Requests that are already in the pipe have this long to be told the reason.
 
 
 async def serve(settings: Settings, wire: Wire) -> int:
     """Returns an exit status once the downstream is gone. Raises `Ended` if the client is."""
-    async with open_supervisor("browser") as supervisor, open_companions() as nursery:
+    async with open_supervisor("stdio connection") as supervisor, open_companions() as nursery:
         relay = Relay(settings, wire, supervisor)
         log(f"browser passthrough: session_id={relay.leases.session}")
         nursery.start_soon(relay.listen)

@@ -1,6 +1,7 @@
 """The leased browser: acquired when a call needs it, watched while it lasts, released once."""
 
 import itertools
+import json
 import math
 import os
 import sys
@@ -8,7 +9,9 @@ import tempfile
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import trio
 
@@ -30,11 +33,22 @@ from supervisors import (
 
 UNAVAILABLE, PORT_TAKEN = 69, 75
 ATTEMPTS = 3
-RESERVE = 18  # the part of a call's time that `acquire` may not use
-GRACE = 30  # for a stopped `acquire` to close its tunnels
+RESERVE = 18  # `acquire` may not use these seconds of a call's time.
+GRACE = 30  # A stopped `acquire` has this long to close its tunnels.
 RELEASE_TIME = {"idle": 60, "shutdown": 15}
 HEARTBEAT = 5
 UNVERIFIED = "GUI not verified"
+
+
+class Holder(NamedTuple):
+    """Who took a lease. It is stored beside the record, for a bridge that finds it abandoned."""
+
+    session: str
+    command: list[str]
+
+    def release(self, directory: str, reason: str) -> tuple[list[str], float]:
+        program = [sys.executable, "-I", "-S", record.__file__]
+        return [*program, directory, self.session, reason, *self.command], RELEASE_TIME[reason]
 
 
 class Lease:
@@ -83,6 +97,21 @@ class Leases:
         self._port_free = trio.Lock()
         idle = settings.browser_idle_timeout or math.inf
         self._shared = OnDemand(supervisor, "browser lease", self._open, idle=idle)
+        self._directory = state.provider_root(settings) / "leases"
+        self._holder = Holder(self.session, list(settings.browser_lease_command))
+        supervisor.spawn("abandoned leases", self._release_abandoned)
+
+    async def _release_abandoned(self) -> None:
+        """A lease's lock is free only if its bridge and its keeper were both killed."""
+        async with self._port_free:  # The command may have no second browser to give.
+            for stored in self._directory.glob("*/holder"):
+                with suppress(OSError, ValueError, TypeError):
+                    holder = Holder(*json.loads(stored.read_bytes()))
+                    # We run only the command that the user gave us, never one from a file.
+                    ours = holder.command == self._holder.command
+                    if ours and not state.is_locked(stored.with_name("lock")):
+                        log(f"releasing the browser lease of killed session {holder.session}")
+                        await _release(holder.release(str(stored.parent), "shutdown"))
 
     @asynccontextmanager
     async def use(self) -> AsyncIterator[Lease]:
@@ -168,21 +197,19 @@ class Leases:
         argv += ["--viewport", settings.browser_viewport]
         if settings.browser_app_port:
             argv += ["--app-port", str(settings.browser_app_port)]
-        leases = state.private_dir(state.provider_root(settings) / "leases")
-        directory = tempfile.mkdtemp(dir=leases)
+        directory = tempfile.mkdtemp(dir=state.private_dir(self._directory))
         for name in record.STREAMS:
             state.write_atomically(Path(directory, name), b"")
-
-        def release(reason: str) -> tuple[list[str], float]:
-            program = [sys.executable, "-I", "-S", record.__file__]
-            return [*program, directory, self.session, reason, *command], RELEASE_TIME[reason]
-
+        lock = await state.wait_lock(Path(directory, "lock"))
+        release = partial(self._holder.release, directory)
         tree, reason = None, "shutdown"
         try:
+            state.write_atomically(Path(directory, "holder"), json.dumps(self._holder).encode())
             async with open_process_tree(
                 record.capturing(directory, argv),
                 env=env,
                 grace=GRACE,
+                locks=[lock],
                 linger=True,
                 farewell=release(reason),
             ) as tree:
@@ -194,13 +221,22 @@ class Leases:
                         with trio.CancelScope(shield=True):
                             await tree.set_farewell(*release(reason))
         finally:
+            os.close(lock)
             status = tree.farewell_status if tree else None
             if os.path.isdir(directory):  # The keeper was killed, or never got its orders.
-                with trio.move_on_after(RELEASE_TIME[reason], shield=True):
-                    status = (await run_process_tree(release(reason)[0], env=env)).returncode
+                status = await _release(release(reason))
             if status != 0:
                 outcome = "did not finish" if status is None else f"exited with status {status}"
                 log(f"WARNING: the lease command's release {outcome}; the browser may be running")
+
+
+async def _release(command: tuple[list[str], float]) -> int | None:
+    """Its exit status. As a keeper's farewell, it runs to its end even if the bridge dies."""
+    with trio.CancelScope(shield=True):
+        env = children.environment()
+        async with open_process_tree(["/bin/sh", "-c", ":"], env=env, farewell=command) as tree:
+            pass
+    return tree.farewell_status
 
 
 def _stderr_tail(directory: str | None) -> str:

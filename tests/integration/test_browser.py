@@ -7,6 +7,7 @@ import stat
 import sys
 from contextlib import AsyncExitStack
 
+import psutil
 import pytest
 
 from examples.local_chromium_lease import FLAGS
@@ -16,7 +17,7 @@ from supervisors import open_process_tree
 from tests.support.browser import open_lab, requests
 from tests.support.client import RpcError
 from tests.support.scripted_anthropic import directive
-from tests.support.world import until
+from tests.support.world import kill_all, until
 
 PNG = b"\x89PNG"
 ROOTS = {"roots": {"listChanged": True}}
@@ -227,3 +228,19 @@ async def test_a_lease_is_released_after_a_kill(lab, world, victim):
             lab.chromium().parent().send_signal(signal.SIGKILL)
     await until(lambda: not world.processes())
     assert lab.reasons == ["shutdown"]
+
+
+async def test_the_next_bridge_releases_what_a_bridge_and_keeper_killed_together_held(lab, world):
+    async with lab.bridge() as client:
+        await client.call("list_pages")
+        async with lab.bridge():  # It leaves alone a lease that is held.
+            pass
+        assert lab.reasons == []
+        bridge = psutil.Process(client.process.pid)
+        bridge.suspend()
+        kill_all([*bridge.children(), bridge])
+    assert lab.chromium()
+    async with lab.bridge():
+        await until(lambda: not world.processes("chromium"))
+    assert lab.reasons == ["shutdown"]
+    assert lab.ran("release")[0]["--session"] == lab.ran("acquire")[0]["--session"]
