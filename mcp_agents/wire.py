@@ -47,7 +47,8 @@ class Wire:
                         jsonrpc.id_of(line), number, code="frame_too_large", message=message
                     )
                 elif (line := line.removeprefix(BOM)).strip() and (parsed := self._parse(line)):
-                    return parsed[::-1]
+                    frame, repaired = parsed
+                    return repaired, frame
             if (lines := await anext(self._batches, None)) is None:
                 raise Ended("stdin-end")
             self._lines = iter(lines)

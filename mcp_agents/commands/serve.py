@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import os
 
+from mcp_agents import OUTDATED, is_outdated, log
 from mcp_agents.mcp import announce
 from mcp_agents.mcp.front import Front
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from mcp_agents.settings import Settings
     from mcp_agents.wire import Wire
 else:
-    import _signal as signal  # the same, less the import of `enum`
+    import _signal as signal  # This is `signal` without its import of `enum`.
 
 
 def _exit_on_signals(settings: Settings) -> None:
@@ -38,7 +39,11 @@ def main(settings: Settings) -> int:
     if settings.transport == "stdio" and settings.provider != "browser":
         front = Front(settings)
         announce.listening(settings)
-        if reason := front.serve():
+        reason = front.serve()
+        if not reason and is_outdated():
+            log(OUTDATED)
+            reason = front.refuse_all("bridge_outdated", OUTDATED)
+        if reason:
             announce.shutting_down(settings, reason)
             return 0
 

@@ -5,6 +5,8 @@ client that has stopped reading holds up the shutdown for ever.
 """
 
 import logging
+import math
+from functools import partial
 from typing import Any
 
 import trio
@@ -16,8 +18,19 @@ from hypercorn.typing import ConnectionState
 
 from supervisors import open_supervisor
 
-STALL = 60  # how long a client may leave a request unsent, or a response unread
-KEEP_ALIVE = 120  # longer than clients keep theirs, so that we never close under a new request
+STALL = 60  # A client may leave a request unsent, or a response unread, for this many seconds.
+KEEP_ALIVE = 120  # It is longer than clients' own, so that we never close under a new request.
+
+
+class Peer:
+    """The other end of one connection. It is hung up on unless it is admitted in time."""
+
+    def __init__(self, port: int) -> None:
+        self.port = port
+        self.probation = trio.move_on_after(KEEP_ALIVE)
+
+    def admit(self) -> None:
+        self.probation.deadline = math.inf
 
 
 class _Impatient:
@@ -39,19 +52,26 @@ class _Impatient:
 class _Connection(TCPServer):
     async def _read_data(self) -> None:
         await super()._read_data()
-        await self.idle_task.stop()  # or a closed connection would be kept alive too
+        await self.idle_task.stop()  # Otherwise a closed connection would be kept alive too.
 
 
 async def serve(app: Any, listeners: list[trio.SocketListener]) -> None:
+    """`app` is an ASGI application that is first given the connection's `Peer`."""
     config, context = Config(), WorkerContext(None)
     config.keep_alive_timeout = KEEP_ALIVE
     config.errorlog = logging.getLogger("hypercorn")
 
     async def attend(stream: trio.SocketStream) -> None:
-        # When this is cancelled trio closes the stream, which ends even a shielded write.
+        try:
+            peer = Peer(stream.socket.getpeername()[1])
+        except OSError:  # It has already left.
+            return
         wrapped: Any = _Impatient(stream)
-        connection = _Connection(ASGIWrapper(app), config, context, ConnectionState({}), wrapped)
-        await supervisor.spawn("connection", connection.run).wait()
+        application = ASGIWrapper(partial(app, peer))
+        connection = _Connection(application, config, context, ConnectionState({}), wrapped)
+        # When this returns or is cancelled trio closes the stream, which ends a shielded write too.
+        with peer.probation:
+            await supervisor.spawn(f"connection from port {peer.port}", connection.run).wait()
 
     async with open_supervisor("http") as supervisor:
         await trio.serve_listeners(attend, listeners)

@@ -3,7 +3,7 @@
 The SDK takes half a second to import, Codex waits about one second for a server, and most bridges
 are never called. So requests of a known-good shape get the SDK's own recorded answers (see
 `generate`), and at the first frame of any other kind the connection is handed over. The front
-never builds an error, and imports nothing that a test does not list.
+imports nothing that a test does not list, and builds an error only when nothing else can load.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from mcp_agents.settings import Settings
 
 MAX_LINE = 1 << 16
+MAX_FRAME = 10 << 20
 META = "io.modelcontextprotocol/"
 ENVELOPE = {f"{META}protocolVersion", f"{META}clientInfo", f"{META}clientCapabilities"}
 CATALOGS = os.path.join(os.path.dirname(__file__), "catalog")
@@ -28,12 +29,15 @@ CATALOGS = os.path.join(os.path.dirname(__file__), "catalog")
 class _Json:
     """Options for the scanner behind `json`. That module imports `re`, a third of our start."""
 
-    strict, object_hook, object_pairs_hook = True, None, None
-    parse_float, parse_int, parse_constant = float, int, int  # so NaN raises
+    strict = True
+    parse_float, parse_int, parse_constant = float, int, int  # With `int`, a NaN raises.
+
+    def __getattr__(self, hook: str) -> None:
+        """No hook is set, whichever ones this version of Python has."""
 
 
 def _load(text: str) -> Any:
-    value, end = _json.make_scanner(_Json)(text, 0)  # type: ignore[arg-type]
+    value, end = _json.make_scanner(_Json())(text, 0)  # type: ignore[arg-type]
     return value if end == len(text) else None
 
 
@@ -45,12 +49,17 @@ def _read_catalog(provider: str) -> list[list[bytes]]:
         return []
 
 
+def _reply(request_id: int | str, member: bytes) -> bytes:
+    quoted = _json.encode_basestring_ascii(request_id) if type(request_id) is str else request_id
+    return b'{"jsonrpc":"2.0","id":%b,%b}\n' % (str(quoted).encode(), member)
+
+
 class Front:
     """Each line of a catalog has protocol versions, a method and the JSON text of its result."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.handshake: list[bytes] = []  # for the SDK to replay, if the era is legacy
+        self.handshake: list[bytes] = []  # The SDK replays these, if the era is legacy.
         self.unread = self.unsent = b""
         self._version = ""
         self.answers = {
@@ -104,10 +113,27 @@ class Front:
             self._version, self.handshake = version, [line]
         if method != "server/discover":  # A client may still follow that with `initialize`.
             announce.ready(self.settings, "legacy" if self.handshake else "modern")
-        quoted = (
-            _json.encode_basestring_ascii(request_id) if type(request_id) is str else request_id
-        )
-        return f'{{"jsonrpc":"2.0","id":{quoted},"result":'.encode() + result + b"}\n"
+        return _reply(request_id, b'"result":' + result)
+
+    def refuse_all(self, code: str, message: str) -> str:
+        """Serve on without the SDK: what needs it gets this error. Returns why that ended."""
+        error = f'"code":-32603,"message":"{message}","data":{{"code":"{code}"}}'
+        try:
+            os.set_blocking(0, True)
+            os.set_blocking(1, True)
+            with open(0, "rb", closefd=False) as stdin, open(1, "wb", closefd=False) as stdout:
+                stdout.write(self.unsent)
+                while True:
+                    stdout.flush()
+                    line, newline, self.unread = self.unread.partition(b"\n")
+                    if not newline and not (line := line + stdin.readline(MAX_FRAME)):
+                        return "stdin-end"
+                    if (reply := self.answer(line)) is not None:
+                        stdout.write(reply)
+                    elif (request_id := _id_of(line)) is not None:
+                        stdout.write(_reply(request_id, b'"error":{%b}' % error.encode()))
+        except OSError:
+            return "stdout-epipe"
 
     def _version_of(self, method: str, params: Any) -> str:
         """The protocol version that a request is in. Raises, or is empty, for an unknown shape."""
@@ -124,6 +150,15 @@ class Front:
         version = str(meta[f"{META}protocolVersion"])
         modern = (version, "server/discover") in self.answers
         return version if modern and meta.keys() == ENVELOPE and _is_client(*client) else ""
+
+
+def _id_of(line: bytes) -> int | str | None:
+    """None unless the line is a request."""
+    try:
+        frame = _load(line.decode("utf-8", "replace").strip())
+        return frame["id"] if frame["method"] and type(frame["id"]) in (int, str) else None
+    except Exception:
+        return None
 
 
 def _is_client(info: Any, capabilities: Any) -> bool:

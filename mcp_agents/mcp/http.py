@@ -25,8 +25,8 @@ from mcp_agents.turns.project import Root
 from supervisors import open_companions
 
 LOCAL = r"(?i:127\.0\.0\.1|localhost|\[::1\])(:\d+)?"
-DRAIN = 5  # a client that is still writing would see a broken pipe, and not why it was refused
-PROMPT = 0.2  # a call that takes longer gets its response headers ahead of its result
+DRAIN = 5  # A client that is still writing would see a broken pipe, and not why it was refused.
+PROMPT = 0.2  # A call that takes longer gets its response headers ahead of its result.
 
 
 class Refusal(Exception):
@@ -156,13 +156,16 @@ class Daemon:
             raise Refusal(400, f"send one {ROOT_HEADER} header, with the project's absolute path")
         return Root(roots.pop(), is_boundary=True) if roots else None
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def __call__(
+        self, peer: connections.Peer, scope: Scope, receive: Receive, send: Send
+    ) -> None:
         if scope["type"] != "http":
             return await send({"type": "websocket.close"})
         headers, body = Headers(scope=scope), Body(receive)
         in_session = "mcp-session-id" in headers
         try:
             scope[PROJECT_KEY] = self._admit(scope["path"], headers)
+            peer.admit()
             await body.read(int(headers.get("content-length", 0)))
             # A legacy client's GET stream is what keeps its session from expiring.
             if scope["method"] != "POST" and not in_session:

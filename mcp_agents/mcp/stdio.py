@@ -16,6 +16,7 @@ from mcp_agents.mcp.projects import Projects
 from mcp_agents.mcp.server import STRING_ID_MARK, build_server
 from mcp_agents.settings import Settings
 from mcp_agents.wire import Ended, Wire
+from supervisors import named
 
 
 class _Streams:
@@ -78,6 +79,18 @@ def _with_marked_ids(line: bytes, frame: jsonrpc.Frame) -> bytes:
     return line
 
 
+def _with_plain_id(frame: bytes) -> bytes:
+    """Takes the mark off a reply, in whatever order the SDK wrote its members."""
+    marked = f'"{STRING_ID_MARK}'.encode()
+    if marked not in frame:
+        return frame
+    members = msgspec.json.decode(frame, type=dict[str, msgspec.Raw])
+    if not (request_id := bytes(members.get("id", b""))).startswith(marked):
+        return frame
+    members["id"] = msgspec.Raw(b'"' + request_id.removeprefix(marked))
+    return msgspec.json.encode(members) + b"\n"
+
+
 async def serve(
     settings: Settings, projects: Projects, wire: Wire, handshake: Sequence[bytes]
 ) -> NoReturn:
@@ -108,13 +121,8 @@ async def serve(
                 pinned = True
             yield _with_marked_ids(line, frame)
 
-    def send(frame: bytes) -> None:
-        marked = b'{"jsonrpc":"2.0","id":"' + STRING_ID_MARK.encode()
-        wire.send(
-            frame.replace(STRING_ID_MARK.encode(), b"", 1) if frame.startswith(marked) else frame
-        )
-
-    streams = _Streams(send)
+    streams = _Streams(lambda frame: wire.send(_with_plain_id(frame)))
     streams.lines = lines()
-    await _run(server, streams)
+    with named("stdio connection"):
+        await _run(server, streams)
     raise ended

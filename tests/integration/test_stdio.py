@@ -1,6 +1,7 @@
 """The stdio connection: openings, bad frames and every way that it ends."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import pytest
 from mcp_agents import __version__
 from tests.support.client import RpcError
 from tests.support.codex import ask, running
-from tests.support.world import BRIDGE, until
+from tests.support.world import BRIDGE, REPOSITORY, until
 
 
 async def test_the_opening_is_logged_and_the_sdk_takes_over_unnoticed(world, era):
@@ -111,6 +112,24 @@ async def test_a_start_directory_that_has_gone_costs_no_connection(world):
     async with world.bridge(cwd=gone) as bridge:
         gone.rmdir()
         assert (await bridge.refusal("codex", **ask(world)))["code"] == "cwd_not_found"
+
+
+@pytest.mark.parametrize("change", ["upgraded", "moved"])
+async def test_a_bridge_whose_package_changed_before_its_first_call_says_to_restart(
+    world, era, change
+):
+    package = shutil.copytree(REPOSITORY / "mcp_agents", world.root / "site/mcp_agents")
+    async with world.bridge(env={"PYTHONPATH": str(package.parent)}, era=era) as bridge:
+        if change == "moved":
+            package.rename(world.root / "elsewhere")
+        else:
+            (package / "__init__.py").write_text('__version__ = "99.0.0"')
+        for prompt in ("Hello", "x" * 200_000):
+            with pytest.raises(RpcError, match="restart the client") as refusal:
+                await bridge.call("codex", **ask(world, prompt))
+            assert refusal.value.data == {"code": "bridge_outdated"}
+        assert (await bridge.request("tools/list"))["tools"]
+    assert bridge.process.returncode == 0
 
 
 def test_a_full_stderr_drops_lines_rather_than_block():

@@ -15,7 +15,7 @@ from mcp_agents import providers
 from mcp_agents.mcp import generate
 from mcp_agents.mcp.front import CATALOGS, META, Front
 from mcp_agents.mcp.server import build_server
-from mcp_agents.mcp.stdio import converse
+from mcp_agents.mcp.stdio import _with_plain_id, converse
 from mcp_agents.settings import Settings
 
 CLIENT = {"name": "claude-code", "title": "Claude Code", "version": "2"}
@@ -92,6 +92,19 @@ async def test_the_catalog_is_current(provider):
     recorded = Path(CATALOGS, f"{provider}.txt").read_bytes()
     assert recorded == await generate.catalog(provider), "run `make catalog`"
     assert max(map(len, recorded.splitlines())) <= 20_000
+
+
+@pytest.mark.parametrize("opening", OPENINGS)
+def test_the_front_itself_answers_each_usual_opening_on_this_python(opening):
+    front = Front(Settings())
+    assert None not in [front.answer(json.dumps(frame).encode()) for frame in opening]
+
+
+@pytest.mark.parametrize("order", [sorted, reversed])
+def test_a_string_id_loses_its_mark_wherever_it_stands(order):
+    reply = {"jsonrpc": "2.0", "id": "text/a", "result": {"id": "text/b"}, "a": "text/c"}
+    frame = json.dumps(dict(order(reply.items()))).encode()
+    assert json.loads(_with_plain_id(frame)) == reply | {"id": "a"}
 
 
 @pytest.mark.parametrize("opening", OPENINGS)

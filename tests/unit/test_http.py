@@ -3,6 +3,7 @@ import socket
 
 import pytest
 import trio
+import trio.testing
 
 from mcp_agents.flags import UsageError
 from mcp_agents.mcp import connections, http, token
@@ -62,3 +63,16 @@ async def test_a_peer_that_stops_reading_is_hung_up_on(autojump_clock):
     with theirs, trio.CancelScope(shield=True), pytest.raises(trio.BrokenResourceError):
         await connections._Impatient(stream).send_all(bytes(10 << 20))
     assert (stream.socket.fileno(), trio.current_time()) == (-1, 60)
+
+
+@pytest.mark.parametrize("sent", [b"", b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"], ids=len)
+async def test_a_peer_that_is_never_admitted_is_hung_up_on(mock_clock, nursery, sent):
+    listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
+    nursery.start_soon(connections.serve, pytest.fail, listeners)
+    async with await trio.testing.open_stream_to_socket_listener(listeners[0]) as stream:
+        await stream.send_all(sent)
+        mock_clock.autojump_threshold = 0.1
+        with trio.fail_after(connections.KEEP_ALIVE + 1):
+            async for _ in stream:
+                pass
+    assert trio.current_time() == connections.KEEP_ALIVE
