@@ -6,6 +6,8 @@
 A real one would rent a machine and open a tunnel to its Chrome. docs/browser.md has the contract.
 """
 
+from __future__ import annotations  # Apple's python3 is 3.9.
+
 import argparse
 import contextlib
 import fcntl
@@ -21,9 +23,10 @@ from pathlib import Path
 
 UNAVAILABLE, PORT_TAKEN = 69, 75
 PREFIX = "chromium-lease-"
+MAC_CHROME = "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync"
+    "--disable-component-update --disable-sync --use-mock-keychain"
 )
 
 
@@ -32,9 +35,13 @@ def fail(status: int, message: str) -> None:
     sys.exit(status)
 
 
+def find_browser() -> str | None:
+    names = ("chromium", "google-chrome", "chromium-browser", MAC_CHROME)
+    return os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, names)), None)
+
+
 def acquire(port: int, viewport: str) -> None:
-    names = ("chromium", "chromium-browser", "google-chrome")
-    program = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, names)), None)
+    program = find_browser()
     if not program:
         fail(UNAVAILABLE, "no Chromium on PATH; install it, or set CHROMIUM to its path")
     try:

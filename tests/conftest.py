@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.processes import build_mac_model
-from tests.support.world import CODEX, OLD_CODEX, installed, open_world
+from tests.support.world import CODEX, OLD_CODEX, installed, open_world, watch_for_stalls
 
 # A shell starts background commands with SIGINT ignored, and our children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -22,7 +22,7 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture
 def world():
-    with open_world() as world:
+    with open_world() as world, watch_for_stalls(world):
         yield world
 
 

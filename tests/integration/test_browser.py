@@ -241,6 +241,6 @@ async def test_the_next_bridge_releases_what_a_bridge_and_keeper_killed_together
         kill_all([*bridge.children(), bridge])
     assert lab.chromium()
     async with lab.bridge():
-        await until(lambda: not world.processes("chromium"))
+        await until(lambda: not world.processes("chromium-lease-"))
     assert lab.reasons == ["shutdown"]
     assert lab.ran("release")[0]["--session"] == lab.ran("acquire")[0]["--session"]

@@ -79,7 +79,7 @@ async def test_each_failure_of_acquire_has_its_error_and_what_it_named_is_releas
                 assert result.texts == [preflight]
             await until(lambda: len(world.processes("keeper.py")) <= 1 and not leases(world))
             assert (len(lab.ran("acquire")), len(lab.reasons)) == (acquires, releases), acquire
-            assert not world.processes("chromium") and not world.processes("sleep")
+            assert not world.processes("chromium-lease-") and not world.processes("sleep")
     assert client.stderr.count("release exited with status 4") == 4
 
 

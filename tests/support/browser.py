@@ -6,6 +6,7 @@ import threading
 from contextlib import asynccontextmanager, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from examples.local_chromium_lease import find_browser
 from tests.support.world import DEVTOOLS, REPOSITORY, installed
 
 EXAMPLE = shlex.join([sys.executable, str(REPOSITORY / "examples/local_chromium_lease.py")])
@@ -35,7 +36,8 @@ class Lab:
         self.journal = world.root / "journal"
         self.journal.touch()
         world.link("chrome-devtools-mcp", installed(DEVTOOLS))
-        world.script("chromium", f'#!/bin/sh\nexec /usr/bin/chromium {OFFLINE} "$@"\n')
+        assert (browser := find_browser()), "there is no Chrome; run `make system`"
+        world.script("chromium", f'#!/bin/sh\nexec {shlex.quote(browser)} {OFFLINE} "$@"\n')
         hooks = world.root / "hooks"
         world.script("lease", f'#!/bin/sh\necho "$*" >> {self.journal}\n. {hooks}\n')
         self.flags = ["--provider", "browser", "--browser_lease_command", "lease"]

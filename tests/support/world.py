@@ -20,11 +20,18 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 BRIDGE = Path(sys.executable).with_name("mcp-agents")
 CODEX, OLD_CODEX, CLAUDE = "codex-0.177.4", "codex-0.149.1", "claude-2.1.358"
 DEVTOOLS = "chrome-devtools-mcp-1.17.0"
+SETSID = (
+    f"#!{sys.executable} -IS\nimport os, sys; os.setsid(); os.execvp(sys.argv[1], sys.argv[1:])"
+)
+
+
+def program_of(package):
+    return REPOSITORY / ".tools" / package / "node_modules/.bin" / package.rpartition("-")[0]
 
 
 def installed(package):
     """The program of a package that `make clis` installs."""
-    program = REPOSITORY / ".tools" / package / "node_modules/.bin" / package.rpartition("-")[0]
+    program = program_of(package)
     assert program.exists(), f"{program} is missing; run `make clis`"
     return program
 
@@ -42,23 +49,35 @@ class World:
             "HOME": str(self.home),
             "PATH": f"{self.bin}:/usr/bin:/bin",
             "TMPDIR": str(root / "tmp"),
-            "LANG": "C.UTF-8",
+            "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
             "SHELL": "/bin/bash",
             "GIT_CONFIG_NOSYSTEM": "1",
             "DISABLE_AUTOUPDATER": "1",
             "DISABLE_TELEMETRY": "1",
             **anthropic.env,
         }
-        self.link("node", shutil.which("node"))
-        self.link("mcp-agents", BRIDGE)
-        self.link("codex", installed(CODEX))
-        self.link("claude", installed(CLAUDE))
+        self._supply_programs()
         self.configure_codex()
         (self.home / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.invalid\n")
         (self.project / "README.md").write_text("A project.\n")
         self.git("init", "--quiet", "--initial-branch=main")
         self.git("add", ".")
         self.git("commit", "--quiet", "--message=Start")
+
+    def _supply_programs(self):
+        """One that is missing fails only the tests that run it, so unit tests need none."""
+        self.link("mcp-agents", BRIDGE)
+        self.link("codex", program_of(CODEX))
+        self.link("claude", program_of(CLAUDE))
+        homebrews = ("git-lfs", "rg") if sys.platform == "darwin" else ()
+        for name in ("node", *homebrews):
+            if program := shutil.which(name):
+                self.link(name, program)
+        # It is the server under another name, and Debian has it without a service.
+        if program := shutil.which("redis-check-rdb"):
+            self.link("redis-server", program)
+        if not shutil.which("setsid"):
+            self.script("setsid", SETSID)
 
     def link(self, name, target):
         (self.bin / name).unlink(missing_ok=True)
@@ -148,6 +167,16 @@ def open_world():
                     leaked.append(process.cmdline())
                     process.kill()
         assert not leaked, f"left running: {leaked}"
+
+
+@contextmanager
+def watch_for_stalls(world):
+    """Fails if a step held the event loop of one of the world's bridges for long."""
+    stalls = world.root / "stalls"
+    world.env["PYTHONPATH"] = str(REPOSITORY / "tests/support/stalls")
+    world.env["STALLS_FILE"] = str(stalls)
+    yield
+    assert not stalls.exists(), f"the event loop was held:\n{stalls.read_text()}"
 
 
 def kill_all(processes):

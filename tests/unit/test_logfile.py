@@ -91,3 +91,22 @@ print(logfile.advice())
     done = await run(world, program)
     (path,) = world.state.glob("logs/*")
     assert done.stdout == f"see the bridge's stderr\nsee the log in {path}\n"
+
+
+async def test_the_suite_notices_a_step_that_holds_the_event_loop(world):
+    program = """
+import time
+
+async def spin():
+    await trio.sleep(0)
+    began = time.thread_time()
+    while time.thread_time() < began + 0.3:
+        pass
+    await trio.sleep(0)
+
+lifetime.run(Settings(), spin)
+"""
+    await run(world, program)
+    stalls = world.root / "stalls"
+    assert "spin" in stalls.read_text()
+    stalls.unlink()
