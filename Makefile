@@ -1,5 +1,8 @@
-PYTHON ?= python3
-BIN := .venv/bin
+# The first Python that is new enough. Apple's `python3` is not.
+PYTHON ?= $(shell for name in python3 python3.15 python3.14 python3.13 python3.12 python3.11; do \
+	$$name -c 'import tomllib' 2>/dev/null && echo $$name && break; done)
+VENV ?= .venv
+BIN := $(VENV)/bin
 
 CODEX := .tools/codex-0.177.4
 OLD_CODEX := .tools/codex-0.149.1
@@ -12,13 +15,13 @@ CONFORMANCE := .tools/conformance-0.1.16
 UV := .tools/uv-0.14.0
 CLIS := $(addsuffix /.installed,$(CODEX) $(OLD_CODEX) $(CLAUDE))
 
-.PHONY: install clis system lint unit test catalog demo bench chaos conformance installs
+.PHONY: install clis system lint unit test newest catalog demo bench chaos conformance installs
 
-install: .venv/.installed
+install: $(VENV)/.installed
 clis: $(CLIS) $(addsuffix /.installed,$(GEMINI) $(OPENCODE) $(DEVTOOLS))
 
-.venv/.installed: pyproject.toml
-	$(PYTHON) -m venv .venv
+$(VENV)/.installed: pyproject.toml
+	$(or $(PYTHON),$(error Python 3.11 or newer is needed; install it, or set PYTHON)) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
@@ -64,6 +67,11 @@ unit: install
 
 test: lint clis system
 	$(BIN)/pytest -q -n 3 --dist worksteal
+
+# `make newest PYTHON=python3.15` runs what depends most on Python's version, in a venv of its own.
+newest: $(CLIS) system
+	$(MAKE) unit VENV=.tools/newest-venv
+	.tools/newest-venv/bin/pytest -q tests/integration/test_stdio.py
 
 RUNS ?= 100
 FIRST ?= 0

@@ -7,11 +7,12 @@ import tempfile
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 import trio
 
-from mcp_agents import jsonl, layout, log, state
+from mcp_agents import jsonl, layout, relay, state
 from supervisors import OutputTooLarge, run_process_tree
 
 DEPTH_VARIABLE = "MCP_AGENTS_DEPTH"
@@ -27,18 +28,20 @@ _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
+# A daemon's caller runs under this many delegated agents. The tasks of its call inherit it.
+callers_depth = ContextVar("callers_depth", default=0)
+
+
 @functools.cache
+def _own_depth() -> int:
+    from mcp_agents import ancestry  # It loads psutil, which the quick commands do without.
+
+    return ancestry.depth_of(os.getpid())
+
+
 def keepers_above() -> int:
-    """How many bridges' keepers this process runs under. No environment filter hides those."""
-    import psutil
-
-    def is_keeper(process: psutil.Process) -> bool:
-        try:
-            return any(word.endswith("supervisors/keeper.py") for word in process.cmdline()[3:4])
-        except psutil.Error:
-            return False
-
-    return sum(map(is_keeper, psutil.Process().parents()))
+    """How many delegated agents we, or our caller, run under. No environment filter hides those."""
+    return max(_own_depth(), callers_depth.get())
 
 
 def depth() -> int:
@@ -119,7 +122,7 @@ class Stderr:
                 if text := printable(raw.decode(errors="replace")).strip():
                     self._lines.append(text)
                     if relay_as and (shown := self._redact(text)):
-                        log(f"[{relay_as}] {shown}")
+                        relay(f"[{relay_as}] {shown}")
         self.ended.set()
 
     def tail(self, size: int = 2000) -> str:

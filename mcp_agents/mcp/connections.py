@@ -16,6 +16,7 @@ from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ConnectionState
 
+from mcp_agents import ancestry
 from supervisors import open_supervisor
 
 STALL = 60  # A client may leave a request unsent, or a response unread, for this many seconds.
@@ -25,12 +26,20 @@ KEEP_ALIVE = 120  # It is longer than clients' own, so that we never close under
 class Peer:
     """The other end of one connection. It is hung up on unless it is admitted in time."""
 
-    def __init__(self, port: int) -> None:
-        self.port = port
+    def __init__(self, port: int, server_port: int) -> None:
+        self.port, self._server_port = port, server_port
+        self._depth: int | None = None
         self.probation = trio.move_on_after(KEEP_ALIVE)
 
     def admit(self) -> None:
         self.probation.deadline = math.inf
+
+    async def depth(self) -> int:
+        """How many delegated agents the client runs under."""
+        if self._depth is None:
+            find = partial(ancestry.depth_of_client, self.port, self._server_port)
+            self._depth = await trio.to_thread.run_sync(find, abandon_on_cancel=True)
+        return self._depth
 
 
 class _Impatient:
@@ -63,7 +72,7 @@ async def serve(app: Any, listeners: list[trio.SocketListener]) -> None:
 
     async def attend(stream: trio.SocketStream) -> None:
         try:
-            peer = Peer(stream.socket.getpeername()[1])
+            peer = Peer(stream.socket.getpeername()[1], stream.socket.getsockname()[1])
         except OSError:  # It has already left.
             return
         wrapped: Any = _Impatient(stream)

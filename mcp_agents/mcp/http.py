@@ -177,6 +177,7 @@ class Daemon:
         modern = headers.get("mcp-protocol-version") in MODERN_PROTOCOL_VERSIONS
         announce.ready(self._settings, "modern" if modern else "legacy")
         # A legacy call runs in its session's task, which would not notice the client leave.
+        scope["mcp_agents.depth"] = peer.depth
         scope[GONE_KEY] = gone = trio.CancelScope()
         try:
             async with open_companions() as nursery:

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support.daemon import open_daemon
 from tests.support.scripted_anthropic import ECHO, call
 
 
@@ -59,3 +60,34 @@ async def test_agents_that_always_delegate_stop_at_the_limit(world, flags, claud
     sessions = {request.headers["x-claude-code-session-id"] for request in world.anthropic.requests}
     assert len(sessions) == claudes
     assert len(world.openai.requests) == 2  # one Codex: its call, then its answer
+
+
+async def test_agents_that_delegate_through_daemons_stop_at_the_limit(world):
+    limit = ("--max-depth", 3)
+    async with (
+        open_daemon(world, "--provider", "codex", "--codex-mcp-servers", "claude", *limit) as codex,
+        open_daemon(world, "--provider", "claude", *limit) as claude,
+    ):
+        headers = {name: value for name, value in codex.headers().items() if name != "Host"}
+        del headers["Content-Type"], headers["Accept"]
+        inline = ", ".join(f'"{name}" = "{value}"' for name, value in headers.items())
+        world.configure_codex(
+            tables=f'[mcp_servers.claude]\nurl = "{claude.url}"\nhttp_headers = {{ {inline} }}\n'
+            'required = true\ndefault_tools_approval_mode = "approve"'
+        )
+        server = {"type": "http", "url": codex.url, "headers": headers}
+        (world.home / ".claude.json").write_text(json.dumps({"mcpServers": {"codex": server}}))
+        (world.home / ".claude").mkdir(exist_ok=True)
+        allowed = {"permissions": {"allow": ["mcp__codex"]}}
+        (world.home / ".claude/settings.json").write_text(json.dumps(allowed))
+        back = '@mcp claude claude_code {"prompt": "Delegate this."}\n@final {output}'
+        arguments = {"cwd": world.project, "sandbox": "read-only"}
+        world.anthropic.play(call("mcp__codex__codex", prompt=back, **arguments) | ECHO)
+
+        async with codex.client() as client:
+            result = await client.call("codex", prompt=back, **arguments)
+            assert "delegation_depth_exceeded" in result.text
+            # Codex, Claude and Codex ran. The deeper turns leave no mark on the user's next one.
+            assert len(world.openai.requests) == 4
+            await client.call("codex", prompt=back, **arguments)
+            assert len(world.openai.requests) == 8

@@ -36,7 +36,8 @@ class Lab:
         self.journal = world.root / "journal"
         self.journal.touch()
         world.link("chrome-devtools-mcp", installed(DEVTOOLS))
-        assert (browser := find_browser()), "there is no Chrome; run `make system`"
+        browser = find_browser()
+        assert browser, "there is no Chrome; run `make system`"
         world.script("chromium", f'#!/bin/sh\nexec {shlex.quote(browser)} {OFFLINE} "$@"\n')
         hooks = world.root / "hooks"
         world.script("lease", f'#!/bin/sh\necho "$*" >> {self.journal}\n. {hooks}\n')

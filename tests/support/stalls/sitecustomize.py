@@ -21,7 +21,7 @@ class Stopwatch:
         spent = time.thread_time() - self.began
         # An import is paid once, and no caller controls its size.
         if spent > LIMIT_SECONDS and len(sys.modules) == self.modules:
-            frames = [f"{frame.f_code.co_name}:{line}" for frame, line in task.iter_wait_frames()]
+            frames = [f"{frame.f_code.co_name}:{line}" for frame, line in task.iter_await_frames()]
             with open(os.environ["STALLS_FILE"], "a") as file:
                 print(f"{spent:.2f} s in {task.name}, before {' > '.join(frames)}", file=file)
 

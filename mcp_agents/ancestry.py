@@ -1,0 +1,67 @@
+"""How many delegated agents a process runs under, as its ancestors show.
+
+A client may filter the environment of what it starts, but it cannot change what stands above.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+
+import psutil
+
+from mcp_agents.children import DEPTH_VARIABLE
+
+# On macOS psutil can raise SystemError for a process that it may not read.
+UNREADABLE = (psutil.Error, OSError, SystemError)
+
+
+def _is_keeper(process: psutil.Process) -> bool:
+    with suppress(*UNREADABLE):
+        return any(word.endswith("supervisors/keeper.py") for word in process.cmdline()[3:4])
+    return False
+
+
+def _stated_depth(process: psutil.Process) -> int:
+    with suppress(*UNREADABLE, ValueError):
+        return int(process.environ().get(DEPTH_VARIABLE, 0))
+    return 0
+
+
+def _lineage(pid: int) -> Iterator[psutil.Process]:
+    """That process and its ancestors, as far up as we may look."""
+    with suppress(*UNREADABLE):
+        while pid > 0:
+            yield (process := psutil.Process(pid))
+            pid = process.ppid()
+
+
+def depth_of(pid: int) -> int:
+    """Zero unless it is under a keeper. A daemon's keeper may stand for several agents."""
+    depth = keepers = stated_below = 0
+    for process in _lineage(pid):
+        if _is_keeper(process):
+            depth = max(depth, keepers + max(stated_below, 1))
+            keepers, stated_below = keepers + 1, 0
+        else:
+            stated_below = max(stated_below, _stated_depth(process))
+    return depth
+
+
+def depth_of_client(port: int, server_port: int) -> int:
+    """That of the process which has connected to us from `port`. It takes a look at them all."""
+    children: dict[int, list[psutil.Process]] = defaultdict(list)
+    kept = []
+    for pid in psutil.pids():
+        with suppress(*UNREADABLE):
+            process = psutil.Process(pid)
+            if _is_keeper(process):
+                kept.append(process)
+            else:
+                children[process.ppid()].append(process)
+    for process in kept:  # The list grows as it is read.
+        kept += children.pop(process.pid, [])
+        with suppress(*UNREADABLE):
+            for each in process.net_connections("tcp"):
+                if each.raddr and (each.laddr[1], each.raddr[1]) == (port, server_port):
+                    return depth_of(process.pid)
+    return 0
