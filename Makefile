@@ -75,7 +75,7 @@ newest: $(CLIS) system
 
 RUNS ?= 100
 FIRST ?= 0
-chaos: install $(CLIS) system
+chaos: install clis system
 	$(BIN)/python -m tests.chaos.storm $(RUNS) $(FIRST)
 
 conformance: install $(CLIS) $(NODE)/.installed $(CONFORMANCE)/.installed
