@@ -99,7 +99,7 @@ class AgentStorm(Storm):
 
     async def check_result(self, work):
         page = await self.client.call(f"{self.agent}-result", jobId=work.job)
-        is_whole = page["resultSize"] == len(work.answer) and work.answer.startswith(page.text)
+        is_whole = page["endOffset"] == len(work.answer) and work.answer.startswith(page.text)
         assert is_whole or work.script == "steered", f"{work} lost its result"
 
     async def check_lease(self, thread):

@@ -11,8 +11,7 @@ import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mcp_agents import providers
-from mcp_agents.mcp import generate
+from mcp_agents.mcp import generate, providers
 from mcp_agents.mcp.front import CATALOGS, META, Front
 from mcp_agents.mcp.server import build_server
 from mcp_agents.mcp.stdio import _with_plain_id, converse
