@@ -46,7 +46,7 @@ async def test_agents_that_always_delegate_stop_at_the_limit(world, flags, claud
         """
     )
     server = {"command": "mcp-agents", "args": ["--codex-mcp-servers", "claude", *flags]}
-    (world.project / ".mcp.json").write_text(json.dumps({"mcpServers": {"codex": server}}))
+    (world.home / ".claude.json").write_text(json.dumps({"mcpServers": {"codex": server}}))
     (world.home / ".claude").mkdir()
     (world.home / ".claude/settings.json").write_text('{"permissions": {"allow": ["mcp__codex"]}}')
     back = '@mcp claude claude_code {"prompt": "Delegate this."}\n@final {output}'

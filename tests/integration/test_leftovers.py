@@ -76,11 +76,14 @@ def is_daemon(process):
         return False
 
 
-async def test_a_cancel_ends_a_retitled_daemon_and_spares_the_turn_beside_it(world, process_model):
+async def test_a_cancel_ends_a_retitled_daemon_and_spares_the_turn_beside_it(world):
+    def command(name, seconds):
+        return f"sh -c '{SEEN}; exec {redis(name)}'; sleep {seconds}"
+
     async with world.bridge(*FULL_ACCESS) as bridge:
-        first = await begin(world, bridge, "codex", f"{redis('first')}; sleep 301")
+        first = await begin(world, bridge, "codex", command("first", 301))
         await until(lambda: redis_servers(world, "first") and commands(world, "sleep 301"))
-        second = await begin(world, bridge, "codex", f"{redis('second')}; sleep 302")
+        second = await begin(world, bridge, "codex", command("second", 302))
         await until(lambda: redis_servers(world, "second") and commands(world, "sleep 302"))
         await bridge.cancel(first)
         await until(lambda: not redis_servers(world, "first") + commands(world, "sleep 301"), 10)

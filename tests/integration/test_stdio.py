@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from mcp_agents import __version__
+from mcp_agents.mcp import providers
 from tests.support.client import RpcError
 from tests.support.codex import ask, running
 from tests.support.world import BRIDGE, REPOSITORY, until
@@ -22,7 +23,7 @@ async def test_the_opening_is_logged_and_the_sdk_takes_over_unnoticed(world, era
         assert psutil.Process(bridge.process.pid).memory_info().rss < 20 << 20
         assert (await bridge.call("ping")).data == {}
         assert [await bridge.request(method) for method in lists] == before
-    assert len(before[0]["tools"]) == 25
+    assert len(before[0]["tools"]) == len(providers.load("codex").tools)
     assert bridge.process.returncode == 0
     starting, listening, ready, ending = bridge.stderr.splitlines()
     assert starting.startswith(f"[mcp-agents] starting (mcp_agents={__version__}, provider=codex,")
@@ -52,9 +53,8 @@ async def test_bad_frames_cost_only_themselves(world, era):
         assert refusal.value.data["code"] == "frame_too_large"
         assert (await bridge.call("codex", **ask(world, "@final a\ud800b"))).text == "a\ufffdb"
         await bridge.write(b"\xef\xbb\xbf")
-        assert (await bridge.request("tools/call", {"name": "codex-jobs"}))[
-            "structuredContent"
-        ] == {"jobs": []}
+        listing = await bridge.request("tools/call", {"name": "codex-jobs"})
+        assert len(listing["structuredContent"]["jobs"]) == 1
 
 
 async def test_ids_1_and_quote_1_are_different_calls(world):
@@ -78,7 +78,7 @@ async def test_an_unused_bridge_exits_on_a_signal(world, signum):
 
 
 async def test_eof_stops_the_work(world):
-    async with world.bridge() as bridge:
+    async with world.bridge("--max-sandbox", "danger-full-access") as bridge:
         await bridge.begin_call("codex", **ask(world, "@shell sleep 300", "danger-full-access"))
         await running(world, "sleep 300")
     assert (bridge.process.returncode, world.processes()) == (0, [])

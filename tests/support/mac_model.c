@@ -4,7 +4,7 @@
  * the kernel: it answers libproc's calls and KERN_PROCARGS2 in Apple's layouts, and hides the
  * environment of system programs. A keeper that opens /proc itself is aborted.
  *
- * It is harsher than a Mac in two ways: there is no kqueue, and an orphan forgets its parent.
+ * It is harsher than a Mac in that there is no kqueue, so a keeper sees only what lives 20 ms.
  */
 #define _GNU_SOURCE
 #include <dirent.h>
@@ -96,6 +96,25 @@ static uint64_t unique_id(int pid, uint32_t *parent) {
     return start << 32 | pid;
 }
 
+/* XNU remembers the parent of an orphan. Here a link in the folder BIRTHS does. */
+static char *birth_record(char path[static 4096], uint64_t id) {
+    snprintf(path, 4096, "%s/%llu", BIRTHS, (unsigned long long)id);
+    return path;
+}
+
+pid_t fork(void) {
+    pid_t child = ((pid_t(*)(void))dlsym(RTLD_NEXT, "fork"))();
+    if (child > 0) {
+        char path[4096], ours[32];
+        uint32_t parent;
+        int before = errno;
+        snprintf(ours, sizeof ours, "%llu", (unsigned long long)unique_id(getpid(), &parent));
+        (void)!symlink(ours, birth_record(path, unique_id(child, &parent)));
+        errno = before;
+    }
+    return child;
+}
+
 int proc_listallpids(int *pids, int bytes) {
     DIR *listing = fdopendir(openat(AT_FDCWD, "/proc", O_RDONLY | O_CLOEXEC));
     int count = 0;
@@ -111,9 +130,13 @@ int proc_listallpids(int *pids, int bytes) {
 int proc_pidinfo(int pid, int flavor, uint64_t find_zombies, void *buffer, int bytes) {
     struct bsd_info_with_unique_id info = {.pid = pid};
     uint32_t grandparent;
+    char path[4096], recorded[32] = {0};
     if (flavor != 18 || find_zombies || bytes < (int)sizeof info) abort();
     if (!(info.unique_id = unique_id(pid, &info.parent))) return 0;
-    info.parent_unique_id = unique_id(info.parent, &grandparent);
+    if (readlink(birth_record(path, info.unique_id), recorded, sizeof recorded - 1) > 0)
+        info.parent_unique_id = strtoull(recorded, NULL, 10);
+    else
+        info.parent_unique_id = unique_id(info.parent, &grandparent);
     memcpy(buffer, &info, sizeof info);
     return sizeof info;
 }

@@ -33,5 +33,6 @@ def build_mac_model(directory):
     """The environment that imposes it."""
     library = directory / "mac_model.so"
     source = Path(__file__).with_name("mac_model.c")
-    subprocess.run(["cc", "-shared", "-fPIC", "-Wall", "-o", library, source, "-ldl"], check=True)
+    options = ["-shared", "-fPIC", "-Wall", f'-DBIRTHS="{directory}"']
+    subprocess.run(["cc", *options, "-o", library, source, "-ldl"], check=True)
     return {"LD_PRELOAD": str(library)}

@@ -84,7 +84,8 @@ class CodexAgent(Agent):
     ) -> AsyncIterator[CodexThread]:
         async with AsyncExitStack() as after_server:
             plan = await after_server.enter_async_context(self._open_plan(terms, origin))
-            async with self._connect(plan, private=choice.subagents) as app:
+            connected = self._connect(plan, private=choice.subagents)
+            async with connected as app, AsyncExitStack() as after_close:
                 thread = CodexThread(
                     self._context, app, plan, host, self._sidecars, self._rejections
                 )
@@ -97,6 +98,9 @@ class CodexAgent(Agent):
                     else:
                         kept = await thread.open(await self._choose(app, plan, choice), origin)
                         await host.bind(thread.id, kept)
+                    # Codex misses a daemon, and a sandbox that it killed during its set-up.
+                    share = app.tree.open_share("CODEX_THREAD_ID", thread.id)
+                    await after_close.enter_async_context(share)
                     yield thread
                 finally:
                     await thread.close()

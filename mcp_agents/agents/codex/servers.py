@@ -11,7 +11,7 @@ from pathlib import Path
 
 import trio
 
-from mcp_agents import log
+from mcp_agents import log, logfile
 from mcp_agents.agents.api import Context
 from mcp_agents.agents.codex import history, user
 from mcp_agents.agents.codex.app_server import AppServer
@@ -68,7 +68,7 @@ class Servers:
             try:
                 app = await stack.enter_async_context(source.use(private=private))
             except TooManyFailures as error:
-                raise unavailable(f"Codex keeps dying ({error}); see the bridge's log") from None
+                raise unavailable(f"Codex keeps dying ({error}); {logfile.advice()}") from None
             except trio.ClosedResourceError:
                 message = "the bridge is shutting down; call again once it has restarted"
                 raise ToolError("codex_server_shutting_down", message) from None

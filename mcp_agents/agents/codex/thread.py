@@ -363,8 +363,6 @@ class CodexThread:
             return
         if self._was_stopped or session.used_tools:
             await request("thread/backgroundTerminals/clean")
-            # Codex misses a daemon, and a sandbox that it killed while that was being set up.
-            await self.app.tree.kill_marked("CODEX_THREAD_ID", self.id)
         is_shared = self._context.settings.codex_shared_home
         if is_shared:
             await loading.leave_resumable(self.app, self._plan, self.id)
