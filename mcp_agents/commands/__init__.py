@@ -10,6 +10,11 @@ COMMANDS = {
     "wait": ("wait", "Wait for jobs, and print their answers"),
     "result": ("result", "Print a finished job's answer"),
     "cancel": ("cancel", "Stop a job"),
+    "diff": ("diff", "Print what one job changed"),
+    "undo": ("undo", "Take one job's changes back"),
+    "apply": ("apply", "Bring a worktree's changes into your checkout"),
+    "discard": ("discard", "Remove a worktree and its branch"),
+    "worktrees": ("worktrees", "List the worktrees of delegated turns"),
     "resume": ("resume", "Open a job's thread in the agent's own interface"),
     "http-auth-headers": ("auth_headers", "Print the HTTP daemon's request headers"),
 }

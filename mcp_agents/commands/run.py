@@ -11,7 +11,7 @@ from mcp_agents import flags
 from mcp_agents.agents import registry
 from mcp_agents.agents.api import Choice, New, Prompt, Resume
 from mcp_agents.agents.terms import AS_CONFIGURED
-from mcp_agents.commands import display, lifetime
+from mcp_agents.commands import display, lifetime, terminal
 from mcp_agents.commands.cancel import REASON
 from mcp_agents.commands.usage import Parser
 from mcp_agents.errors import ToolError
@@ -64,13 +64,8 @@ def _turn(options: argparse.Namespace) -> TurnRequest:
         sandbox=options.sandbox or (AS_CONFIGURED if has_no_sandbox else None),
         choice=Choice(model=options.model, effort=options.effort),
         worktree=options.worktree,
-        by_person=sys.stdin.isatty() or not _is_under_an_agent(),
+        by_person=terminal.is_a_person(),
     )
-
-
-def _is_under_an_agent() -> bool:
-    """An agent that may run our command must not gain by it what its tools would refuse."""
-    return any(map(os.environ.get, ("CLAUDECODE", "CODEX_THREAD_ID", "MCP_AGENTS_DEPTH")))
 
 
 async def _run(settings: Settings, order: Order, as_json: bool) -> int:

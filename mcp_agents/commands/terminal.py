@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -86,6 +87,12 @@ class Jobs(Directory):
             fail("; ".join([problem, *live.problems, "see mcp-agents ps --all"]))
         assert store
         return head, store
+
+
+def is_a_person() -> bool:
+    """An agent that may run our command must not gain by it what its tools would refuse."""
+    under_an_agent = any(map(os.environ.get, ("CLAUDECODE", "CODEX_THREAD_ID", "MCP_AGENTS_DEPTH")))
+    return sys.stdin.isatty() or not under_an_agent
 
 
 def run(

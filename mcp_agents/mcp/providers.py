@@ -12,6 +12,7 @@ from mcp_agents.agents import registry
 from mcp_agents.agents.api import Driver
 from mcp_agents.jobs.runtime import Runtime
 from mcp_agents.mcp import codex_tools, conventions, steering_tools, turn_tools
+from mcp_agents.mcp.change_tools import change_tools
 from mcp_agents.mcp.conventions import Conventions
 from mcp_agents.mcp.history_tools import history_tools
 from mcp_agents.mcp.job_tools import collecting_tools, job_tools
@@ -51,6 +52,8 @@ def _generated(driver: Driver, *, has_archive: bool = False) -> Tools:
     tools = [*collecting_tools(name), *job_tools(name), steering_tools.peek_tool(name)]
     if able.native_review:
         tools += review_tools(driver)
+    if "workspace-write" in able.sandboxes:
+        tools += change_tools(name)
     if able.steer:
         tools.append(steering_tools.steer_tool(name))
     if able.ask:

@@ -12,6 +12,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 import mcp_agents
 import supervisors
 from mcp_agents import children, layout, state
@@ -67,6 +69,13 @@ def terms_for(policy: Policy, root: Path, settings: Settings) -> Terms:
         guarded_names=names,
         guarded_paths=sorted({each for path in guarded for each in (path, path.resolve())}),
     )
+
+
+def with_environment(terms: Terms, variables: dict[str, str], notes: Sequence[str]) -> Terms:
+    """The user's hooks and helpers run with this PATH too, and outside the sandbox."""
+    entries = filter(os.path.isabs, variables.get("PATH", "").split(os.pathsep))
+    guarded = sorted({*terms.guarded_paths, *map(_installation, map(Path, entries))})
+    return replace(terms, environment=variables, notes=notes, guarded_paths=guarded)
 
 
 def _from_the_top(folder: Path) -> list[Path]:

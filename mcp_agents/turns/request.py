@@ -8,6 +8,7 @@ import trio
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mcp_agents import workspace
 from mcp_agents.agents.api import Choice, Fork, New, Origin, Prompt, Resume
 from mcp_agents.agents.terms import AS_CONFIGURED, Terms
 from mcp_agents.errors import InvalidArguments, ToolError
@@ -71,7 +72,12 @@ async def check(project: Project, request: TurnRequest) -> CheckedTurn:
 
 async def terms_for(project: Project, policy: Policy) -> Terms:
     root, settings = project.root.path, project.settings
-    return await trio.to_thread.run_sync(guard.terms_for, policy, root, settings)
+    terms = await trio.to_thread.run_sync(guard.terms_for, policy, root, settings)
+    if policy.worktree:
+        terms = guard.with_environment(
+            terms, *await workspace.worktree_environment(policy.worktree)
+        )
+    return terms
 
 
 def _policy_of_new_thread(project: Project, request: TurnRequest) -> Policy:

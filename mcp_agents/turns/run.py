@@ -21,6 +21,7 @@ from mcp_agents.turns.outcome import Answered, Bound, Changed, Placed, Reviewed,
 from mcp_agents.turns.project import FULL_ACCESS, Project
 from mcp_agents.turns.recorder import Recorder, open_recorder
 from mcp_agents.turns.request import CheckedTurn, terms_for
+from mcp_agents.turns.worktree_setup import run_setup
 
 Steer = Callable[[str], Awaitable[str | None]]
 NO_POLICY = "this thread has no stored policy, so it is read-only; forkFrom can change that"
@@ -93,12 +94,14 @@ class _Turn:
                 parent = self._project.worktrees
                 worktree, cwd = await workspace.create_worktree(self._policy.cwd, parent, self)
                 self._policy = replace(self._policy, cwd=cwd, worktree=worktree)
+                if command := self._project.settings.worktree_setup:
+                    self._announce_place()
+                    self._observer.emit(events.Phase("setting up the worktree"))
+                    await run_setup(self._project, self._policy, command)
                 terms = await terms_for(self._project, self._policy)
             self._announce_place()
             if self._policy.worktree:
-                environment, notes = await workspace.worktree_environment(self._policy.worktree)
-                terms = replace(terms, environment=environment, notes=notes)
-                for note in notes:
+                for note in terms.notes:
                     self.warn(note)
             yield terms
         finally:

@@ -1,7 +1,7 @@
 """What can be done with a job's changes: show them, undo them, apply them or discard them."""
 
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -16,13 +16,14 @@ from mcp_agents.workspace.claims import Claim, open_claim
 from mcp_agents.workspace.files import as_text, name_some
 from mcp_agents.workspace.leftovers import Remade, find_leftovers, name_leftovers
 from mcp_agents.workspace.patches import count_lines, write_patch
-from mcp_agents.workspace.recording import MayRead, Report, find_record, recover
+from mcp_agents.workspace.recording import MayRead, Report, anything, find_record, recover
 from mcp_agents.workspace.restore import Journal
 from mcp_agents.workspace.shell import Shell, open_shell
 from mcp_agents.workspace.versions import Change, Record, listing, renames, same, select
 from mcp_agents.workspace.worktrees import Ledger, Worktree
 
 CLEANUP_SECONDS = 30
+PATHS_IN_AN_ERROR = 100
 
 
 @asynccontextmanager
@@ -32,6 +33,10 @@ async def _failing_as(verb: str) -> AsyncIterator[None]:
     except git.FAILURES as error:
         message = f"the {verb} failed ({error}); nothing is lost, so fix that and run it again"
         raise ToolError(f"{verb}_failed", message) from None
+
+
+def _listed(paths: Iterable[str]) -> list[str]:
+    return [as_text(path) for path in sorted(paths)[:PATHS_IN_AN_ERROR]]
 
 
 class Patch(NamedTuple):
@@ -51,7 +56,7 @@ async def open_patch(
         async with _failing_as("diff"), store.open_blobs() as blobs:
             record = await find_record(job_id)
             shown, warnings = await trio.to_thread.run_sync(_to_show, record, paths, may_read)
-            async with open_shell(scratch, record.top) as shell:
+            async with open_shell(scratch, record.top, record.origin) as shell:
                 file = await write_patch(shown, shell, blobs, binary=may_read is None)
         yield Patch(file, warnings)
 
@@ -65,7 +70,8 @@ def _to_show(
     withheld = set()
     if may_read:
         for change in changes:
-            if change.ignored or change.denied or not may_read(record.top / change.path):
+            places = {record.top / change.path, record.origin / change.path}
+            if change.ignored or change.denied or not all(map(may_read, places)):
                 withheld.add(change.path)
         withheld |= {path for path, source in renames(changes).items() if source.path in withheld}
     if withheld:
@@ -119,8 +125,7 @@ async def _carry_out(writer: _Writer, record: Record, plan: restore.Plan, journa
         if writer.verb == "apply":
             way_out = "make them agree in the checkout or the worktree, then apply again"
         message = f"nothing was changed, as later edits clash in {name_some(paths)}; {way_out}"
-        conflicts = list(map(as_text, paths[:100]))
-        raise ToolError(f"{writer.verb}_conflict", message, conflicts=conflicts)
+        raise ToolError(f"{writer.verb}_conflict", message, conflicts=_listed(paths))
     record.changes = sorted(plan.steps + plan.done, key=lambda change: change.path)
     with suppress(*git.FAILURES):
         await count_lines(record.changes, writer.shell, writer.blobs)
@@ -141,19 +146,39 @@ async def _carry_out(writer: _Writer, record: Record, plan: restore.Plan, journa
         writer.report.changed(await trio.to_thread.run_sync(listing, record.changes))
 
 
-async def undo(target_id: str, paths: Sequence[str], report: Report, *, job_id: str) -> None:
+async def undo(
+    target_id: str,
+    paths: Sequence[str],
+    report: Report,
+    *,
+    job_id: str,
+    may_write: MayRead = anything,
+) -> None:
     """Take back the changes of the job `target_id`. That is recorded under `job_id`."""
     async with _failing_as("undo"):
         target = await find_record(target_id)
-    chosen = await trio.to_thread.run_sync(select, target, paths)
-    async with _open_writer("undo", job_id, report, [target.top]) as writer:
+
+    def choose() -> list[Change]:
+        # A link is replaced and not followed, so only the place of its folder counts.
+        return [
+            each for each in select(target, paths) if may_write((target.top / each.path).parent)
+        ]
+
+    chosen = await trio.to_thread.run_sync(choose)
+    async with _open_writer("undo", job_id, report, [target.top], target.origin) as writer:
         for caveat in target.caveats:
             report.warn(caveat)
         wanted = [change.reversed() for change in _only_kept(chosen, writer)]
         journal = Journal(f"undo {target_id}")
         last_run = await trio.to_thread.run_sync(journal.load)
         plan = await restore.plan(target.top, wanted, last_run, writer.shell, writer.blobs)
-        record = Record(top=target.top, cwd=target.cwd, changes=[], worktree=target.worktree)
+        record = Record(
+            top=target.top,
+            cwd=target.cwd,
+            origin=target.origin,
+            changes=[],
+            worktree=target.worktree,
+        )
         undone = {change.path for change in wanted}
         record.applied = [step.reversed() for step in target.applied if step.path in undone]
         await _carry_out(writer, record, plan, journal)
@@ -190,7 +215,7 @@ async def apply(worktree: Worktree, report: Report, *, job_id: str) -> None:
         if own := {change.path for change in plan.clashes if change.ignored}:
             report.warn(f"not applied, as the checkout has its own: {name_some(own)}")
         plan.clashes = [change for change in plan.clashes if change.path not in own]
-        record = Record(top=origin, cwd=origin, changes=[], worktree=worktree.name)
+        record = Record(top=origin, cwd=origin, origin=origin, changes=[], worktree=worktree.name)
         record.applied = [change for change in wanted if change.path not in own]
         Ledger.of(worktree).save()
         await _carry_out(writer, record, plan, journal)
@@ -214,7 +239,7 @@ async def discard(worktree: Worktree, report: Report, *, job_id: str) -> None:
     """Remove a worktree and its branch. All its changes are recorded under `job_id` first."""
     top = Path(worktree.path)
     async with _open_writer("discard", job_id, report, [top], Path(worktree.origin)) as writer:
-        record = Record(top=top, cwd=top, changes=[])
+        record = Record(top=top, cwd=top, origin=Path(worktree.origin), changes=[])
         if top.is_dir() and os.path.isdir(worktree.common_dir):
             record.changes = await _all_work(worktree, writer)
         await trio.to_thread.run_sync(record.save, job_id)
@@ -228,12 +253,12 @@ async def _all_work(worktree: Worktree, writer: _Writer) -> list[Change]:
     comparison = await compare(start, worktree.place, writer.shell, writer.blobs)
     leftovers = await trio.to_thread.run_sync(find_leftovers, start, comparison)
     if unnamed := leftovers - Ledger.of(worktree).named:
-        await name_leftovers(worktree, start, comparison)
+        Ledger.of(worktree).note_named(unnamed)
         message = (
             f"nothing was removed, as no diff would keep {name_some(unnamed)}; copy what you need "
             f"from {worktree.path}, then discard again"
         )
-        raise ToolError("discard_would_lose_files", message)
+        raise ToolError("discard_would_lose_files", message, files=_listed(unnamed))
     if leftovers:
         writer.report.warn(f"deleted with the worktree: {name_some(leftovers)}")
     return comparison.changes

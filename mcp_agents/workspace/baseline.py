@@ -58,6 +58,7 @@ class Baseline(msgspec.Struct, kw_only=True):
 
     top: Path
     cwd: Path
+    origin: Path
     private: set[str] = set()  # These files and folders are none of the workspace's.
     areas: list[Area] = []
     survey: Survey = Survey()
@@ -87,6 +88,7 @@ async def take_baseline(
     place: Path,
     shell: Shell,
     hidden: Iterable[Path] = (),
+    origin: Path | None = None,
 ) -> Baseline:
     """Of the repository, or else of `cwd`. It is saved in `place`, which `compare` needs too."""
     taken = time.time_ns()
@@ -94,7 +96,7 @@ async def take_baseline(
     below_top = f"{cwd.relative_to(top)}/" if cwd != top else ""
     # A repository of dotfiles is not the project of whoever works somewhere in HOME.
     scope = below_top if Path.home().resolve().is_relative_to(top) else ""
-    baseline = Baseline(top=top, cwd=cwd, private=_private_paths(top, hidden))
+    baseline = Baseline(top=top, cwd=cwd, origin=origin or top, private=_private_paths(top, hidden))
     paths: set[str] = set()
     pending = deque([Area("", repository, scope)])
     while pending:
@@ -147,9 +149,7 @@ async def _list_repository(
             others.append(":(exclude,attr:filter=lfs)")
         commands.append(git.command("ls-files", "-z", "--", *others))
 
-    def digest(outputs: list[Path]) -> set[str]:
-        status_file, index_file, *filtered = outputs
-        status = Status.parse(read_output(status_file), area.prefix)
+    def digest(status: Status, index_file: Path, filtered: list[Path]) -> set[str]:
         index = f"\0{read_output(index_file)}"
         unwatched = _ASSUMED_UNCHANGED.findall(index)
         if not git.repository.is_set("core.sparsecheckout"):
@@ -165,13 +165,14 @@ async def _list_repository(
         return {path for path in found if path.endswith("/")}
 
     try:
-        outputs = await shell.run_together(*commands)
+        output, index_file, *filtered = await shell.run_together(*commands)
+        status = await git.read_status(output, area.prefix)
     except GitError:
         if not area.prefix:
             raise
         baseline.unseen.add(area.prefix)
         return set()
-    return await trio.to_thread.run_sync(digest, outputs)
+    return await trio.to_thread.run_sync(digest, status, index_file, filtered)
 
 
 def _walk(tree: Tree, start: str, skipped: Collection[str], room: int) -> Status:

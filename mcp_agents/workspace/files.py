@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-NAMES_SHOWN = 20
+LIST_LENGTH = 200  # A warning is cut at 500 characters.
 _AS_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
@@ -19,10 +19,20 @@ def as_text(path: str) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
-def name_some(paths: Iterable[str]) -> str:
-    names = sorted(paths)
-    listed = as_text(", ".join(names[:NAMES_SHOWN]))
-    return f"{listed} and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else listed
+def first_few(paths: Iterable[str]) -> list[str]:
+    """As many as a sentence has room for, and at least one."""
+    shown: list[str] = []
+    for path in sorted(paths):
+        if shown and len(", ".join([*shown, path])) > LIST_LENGTH:
+            break
+        shown.append(path)
+    return shown
+
+
+def name_some(paths: Collection[str]) -> str:
+    shown = first_few(paths)
+    listed, more = as_text(", ".join(shown)), len(paths) - len(shown)
+    return f"{listed} and {more} more" if more else listed
 
 
 def folders_above(path: str) -> Iterator[str]:

@@ -17,8 +17,8 @@ import msgspec
 import trio
 
 from mcp_agents import state
-from mcp_agents.workspace.files import on_disk
-from mcp_agents.workspace.shell import Command, GitError, Shell, run_alone
+from mcp_agents.workspace.files import is_below, on_disk
+from mcp_agents.workspace.shell import Command, GitError, Shell, errors_of, read_output, run_alone
 from supervisors import OutputTooLarge
 
 __all__ = ["FAILURES", "GitError", "discover", "gitlinks", "is_placeholder", "read"]
@@ -167,7 +167,9 @@ class Status(msgspec.Struct):
         status = cls()
         for line in output.split("\0")[:-1]:
             if line[0] == "!":
-                status.ignored.add(prefix + line[2:])
+                # Many projects ignore `*.pyc`, and mean the folder that those are in.
+                above, cache, _ = line[2:].partition("__pycache__/")
+                status.ignored.add(prefix + above + cache)
             elif line[0] == "?":
                 status.untracked.add(prefix + line[2:])
             else:
@@ -176,6 +178,14 @@ class Status(msgspec.Struct):
                 if line[3] == "D":
                     status.deleted.add(prefix + fields[-1])
         return status
+
+    def add_files_behind_links(self, index: str, prefix: str) -> None:
+        """Where a folder has become a loop of links, git only complains of the files it had."""
+        links = {f"{path}/" for path in self.untracked | self.ignored | self.changed.keys()}
+        for mode, blob, path in re.findall(r"(\d+) (\w+) \d\t([^\0]+)", index):
+            if is_below(prefix + path, links):
+                self.changed[prefix + path] = Tracked(int(mode, 8), blob)
+                self.deleted.add(prefix + path)
 
 
 class StandIn:
@@ -236,7 +246,7 @@ class StandIn:
         return await self._shell.run(self.command(*arguments, stdin=nul_separated(paths)))
 
     def status_command(self, scope: str = "", *, refresh: bool = True) -> Command:
-        """Its output is for `Status.parse`. To refresh the index speeds up the next one."""
+        """Its output is for `read_status`. To refresh the index speeds up the next one."""
         # To see whether a submodule is dirty, git would run in it under the submodule's config.
         options = "--porcelain=v2 -z -uall --ignored=matching --no-renames --ignore-submodules=all"
         before = [] if refresh else ["--no-optional-locks"]
@@ -244,5 +254,12 @@ class StandIn:
         return self.command(*before, "status", *options.split(), *within)
 
     async def status(self, scope: str = "", prefix: str = "") -> Status:
-        output = await self._shell.run(self.status_command(scope, refresh=False))
-        return await trio.to_thread.run_sync(Status.parse, output, prefix)
+        (output,) = await self._shell.run_together(self.status_command(scope, refresh=False))
+        return await self.read_status(output, prefix)
+
+    async def read_status(self, output: Path, prefix: str) -> Status:
+        status = await trio.to_thread.run_sync(lambda: Status.parse(read_output(output), prefix))
+        if errors_of(output).stat().st_size:
+            index = await self.run("ls-files", "--stage", "-z")
+            await trio.to_thread.run_sync(status.add_files_behind_links, index, prefix)
+        return status

@@ -7,7 +7,7 @@ from pathlib import Path
 import trio
 
 from mcp_agents.workspace.baseline import Baseline, Comparison
-from mcp_agents.workspace.files import folders_above, name_some, open_tree
+from mcp_agents.workspace.files import first_few, folders_above, name_some, open_tree
 from mcp_agents.workspace.worktrees import Ledger, Worktree
 
 FILES_NAMED_PER_FOLDER = 5
@@ -62,10 +62,8 @@ async def name_leftovers(worktree: Worktree, baseline: Baseline, comparison: Com
     leftovers = await trio.to_thread.run_sync(find_leftovers, baseline, comparison)
     if not leftovers:
         return ""
-    ledger = Ledger.of(worktree)
-    ledger.named |= leftovers
-    ledger.save()
+    Ledger.of(worktree).note_named(first_few(leftovers))
     return (
         "apply will not bring these ignored files, nested repositories or huge files, and discard "
-        f"will delete them; copy what you need from {worktree.path}: {name_some(leftovers)}"
+        f"will delete them; copy what you need from the worktree: {name_some(leftovers)}"
     )

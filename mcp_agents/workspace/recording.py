@@ -73,7 +73,8 @@ async def record_changes(
     killed, a keeper takes the second snapshot as soon as the agent has stopped.
     """
     real, baseline = on_disk(Path(cwd).resolve()), None
-    workspaces = [real, Path(worktree.origin)] if worktree else [real]
+    origin = Path(worktree.origin) if worktree else None
+    workspaces = real, origin or real
     async with AsyncExitStack() as stack:
         with _or_warn(report, UNRECORDED, SCAN_SECONDS, shield=False):
             claim = stack.enter_context(open_claim(job_id))
@@ -82,7 +83,7 @@ async def record_changes(
             shell = await stack.enter_async_context(opened)
             stack.callback((claim.place / "baseline.json").unlink, missing_ok=True)
             found = await (worktree.open(shell) if worktree else git.discover(real, shell.run))
-            taken = await take_baseline(real, found, claim.place, shell, hidden)
+            taken = await take_baseline(real, found, claim.place, shell, hidden, origin)
             await _announce(claim, taken.region, owner)
             baseline = taken
         try:
@@ -92,7 +93,9 @@ async def record_changes(
             if baseline:
                 with _or_warn(report, UNRECORDED, SCAN_SECONDS, shield=True):
                     if not await shell.is_alive():
-                        shell = await stack.enter_async_context(open_shell(claim.place, real))
+                        shell = await stack.enter_async_context(
+                            open_shell(claim.place, *workspaces)
+                        )
                     record, comparison = await _finish(claim, baseline, shell, may_read)
                     changes = record.changes
                     report.changed(await trio.to_thread.run_sync(listing, changes))
@@ -132,7 +135,7 @@ def _not_undoable(baseline: Baseline, changes: list[Change]) -> list[str]:
     if unkept := [change.path for change in changes if not change.is_kept]:
         warnings.append(f"these changes cannot be undone, as no copy is kept: {name_some(unkept)}")
     if baseline.unseen:
-        folders = name_some(folder or "./" for folder in baseline.unseen)
+        folders = name_some([folder or "./" for folder in baseline.unseen])
         warnings.append(
             "changes in these folders, which are unreadable or past the limit of 50,000 files, are "
             f"not listed and cannot be undone: {folders}"
@@ -145,7 +148,9 @@ async def _finish(
 ) -> tuple[Record, Comparison]:
     async with store.open_blobs() as blobs:
         comparison = await compare(baseline, claim.place, shell, blobs)
-        record = Record(top=baseline.top, cwd=baseline.cwd, changes=comparison.changes)
+        record = Record(
+            top=baseline.top, cwd=baseline.cwd, origin=baseline.origin, changes=comparison.changes
+        )
         record.caveats += caveats
         if claim.is_shared:
             record.caveats.append(SHARED)
@@ -165,7 +170,7 @@ async def finish_abandoned(claim: Claim, *caveats: str) -> None:
     """Take the second snapshot for a bridge that was killed. The claim's lock must be held."""
     baseline = await trio.to_thread.run_sync(load_baseline, claim.place)
     if baseline and not Record.exists(claim.job_id):
-        async with open_shell(claim.place, baseline.top) as shell:
+        async with open_shell(claim.place, baseline.top, baseline.origin) as shell:
             await _finish(claim, baseline, shell, anything, *caveats)
     await trio.to_thread.run_sync(shutil.rmtree, claim.place, True)
 

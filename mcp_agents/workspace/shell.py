@@ -54,6 +54,10 @@ async def run_alone(command: Command) -> str:
     return os.fsdecode(done.stdout).removesuffix("\n")
 
 
+def errors_of(output: Path) -> Path:
+    return output.with_suffix(".err")
+
+
 def read_output(output: Path) -> str:
     if output.stat().st_size > OUTPUT_LIMIT:
         raise OutputTooLarge(f"git printed more than {OUTPUT_LIMIT} bytes")
@@ -85,7 +89,7 @@ class Shell:
         statuses = await self._ask("".join(lines) + "wait; echo .\n")
         for command, output in zip(commands, outputs, strict=True):
             if (status := int(statuses[output.name])) > command.highest_status:
-                raise _failure(command, status, output.with_suffix(".err").read_bytes())
+                raise _failure(command, status, errors_of(output).read_bytes())
         return outputs
 
     def _start(self, command: Command, output: Path) -> str:
@@ -97,7 +101,7 @@ class Shell:
         if command.env:
             steps.append(f"export {shlex.join(map('='.join, command.env.items()))}")
         steps.append(f"exec {shlex.join(command.argv)}")
-        files = (shlex.quote(str(file)) for file in (source, output, output.with_suffix(".err")))
+        files = (shlex.quote(str(file)) for file in (source, output, errors_of(output)))
         redirections = "<{} >{} 2>{}".format(*files)
         return f"{{ ({' && '.join(steps)}) {redirections}; echo {output.name} $?; }} &\n"
 

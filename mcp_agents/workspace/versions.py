@@ -128,6 +128,7 @@ class Change(msgspec.Struct, omit_defaults=True):
 class Record(msgspec.Struct, kw_only=True):
     top: Path
     cwd: Path
+    origin: Path  # Where `top` is a worktree, the denials of this checkout hold too.
     changes: list[Change]
     caveats: list[str] = []  # Whoever sees or undoes these changes is told.
     # An undo or an apply is recorded before it writes.

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from mcp_agents.workspace import store
 from mcp_agents.workspace.baseline import Area, Baseline, load_baseline, take_baseline
 from mcp_agents.workspace.git import GitError, Repository, reopen
 from mcp_agents.workspace.shell import Command, Shell
-from mcp_agents.workspace.versions import Change
+from mcp_agents.workspace.versions import Change, same
 
 BRANCH_PREFIX = "mcp-agents-"
 _REMOVE = 'rm -rf "$@" 2>/dev/null || { chmod -R u+rwx "$@"; rm -rf "$@"; }'
@@ -73,8 +74,16 @@ class Ledger(msgspec.Struct):
     def named_after(cls, name: str) -> "Ledger | None":
         return store.load(store.folder("worktrees") / name / "ledger.json", cls)
 
+    @property
+    def was_applied(self) -> bool:
+        return not all(same(change.before, change.after) for change in self.applied.values())
+
     def save(self) -> None:
         store.save(self.worktree.place / "ledger.json", self)
+
+    def note_named(self, paths: Iterable[str]) -> None:
+        self.named.update(paths)
+        self.save()
 
     def note_applied(self, steps: list[Change]) -> None:
         for step in steps:
@@ -105,7 +114,9 @@ async def start_of(worktree: Worktree, shell: Shell) -> Baseline:
         asking = ["git", "merge-base", "HEAD", f"refs/heads/{worktree.branch}"]
         base = await shell.run(Command(asking, Path(worktree.origin)))
     area = Area("", msgspec.structs.replace(repository, head=base))
-    baseline = Baseline(top=repository.top, cwd=repository.top, areas=[area])
+    baseline = Baseline(
+        top=repository.top, cwd=repository.top, origin=Path(worktree.origin), areas=[area]
+    )
     _clear_baseline(worktree)
     git = baseline.stand_in(area, worktree.place, shell)
     await trio.to_thread.run_sync(git.create)

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 import trio
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from mcp_agents.errors import ToolError
@@ -84,7 +84,11 @@ def edit(top, edits):
             path.chmod(0o755 if kind == "program" else 0o644)
 
 
-@settings(max_examples=int(os.environ.get("EXAMPLES", 30)), suppress_health_check=list(HealthCheck))
+@settings(
+    max_examples=int(os.environ.get("EXAMPLES", 30)),
+    phases=[Phase.generate],
+    suppress_health_check=list(HealthCheck),
+)
 @given(EDITS, EDITS, EDITS, st.sampled_from(["git", "git", "plain"]))
 def test_any_turn_on_any_tree_is_undone_redone_and_patched(committed, dirt, work, kind):
     async def check(project):
@@ -169,6 +173,15 @@ async def test_no_link_is_followed_out_of_the_workspace(project):
     with pytest.raises(ToolError, match="replaced by a link"):
         await undo(report)
     assert sh(project, "cat ../outside/f a") == "private\na"
+
+
+async def test_a_folder_that_became_a_loop_of_links_comes_back(project):
+    before = contents(project)
+    looped = await turn(project, "rm -r src; ln -s src src")
+    assert looped.changes == {"src": "added", "src/f": "deleted"}
+    assert (await undo(await turn(project, "rm src"))).changes == {"src": "added"}
+    await undo(looped)
+    assert contents(project) == before
 
 
 async def test_a_model_is_shown_no_ignored_or_denied_content(project):

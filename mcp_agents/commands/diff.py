@@ -1,0 +1,61 @@
+"""`mcp-agents diff JOB [PATH...]`: one job's own patch, fit for `git apply`."""
+
+import argparse
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from mcp_agents import children, layout, workspace
+from mcp_agents.commands import display, terminal
+from mcp_agents.commands.usage import Parser
+from mcp_agents.jobs.record import Record
+from mcp_agents.jobs.store import Store
+from mcp_agents.workspace.recording import MayRead
+
+PATH_HELP = "only this file or folder"
+
+
+def _what_an_agent_may_read(job: Record, store: Store) -> MayRead:
+    from mcp_agents import flags  # A person's diff starts sooner without these.
+    from mcp_agents.turns import guard
+    from mcp_agents.turns.threads import Policy
+
+    root = layout.repository_served(store.path.parent) or Path.cwd()
+    settings = flags.parse(["--provider", store.provider], os.environ)
+    return guard.terms_for(Policy(cwd=job.cwd or str(root)), root, settings).may_read
+
+
+async def _show(options: argparse.Namespace, jobs: terminal.Jobs) -> None:
+    job, store = await jobs.locate(options.job)
+    may_read = None if terminal.is_a_person() else _what_an_agent_may_read(job, store)
+    async with workspace.open_patch(job.id, from_the_top(options.paths), may_read) as patch:
+        if sys.stdout.isatty():
+            _print_coloured(children.printable(patch.file.read_bytes().decode(errors="replace")))
+        else:
+            with patch.file.open("rb") as content:
+                shutil.copyfileobj(content, sys.stdout.buffer)
+        sys.stdout.flush()
+    for warning in patch.warnings:
+        display.note(f"warning: {warning}")
+
+
+def from_the_top(paths: Sequence[str]) -> list[str]:
+    """As in git, a path starts where the user is. A record's start at the checkout's top."""
+    top = layout.checkout_of(Path.cwd())
+    return [path if os.path.isabs(path) else os.path.relpath(path, top) for path in paths]
+
+
+def _print_coloured(patch: str) -> None:
+    colours = {} if os.environ.get("NO_COLOR") else {"+": 32, "-": 31, "@": 36, "d": 1}
+    for line in patch.split("\n")[:-1]:
+        print(f"\x1b[{colours[line[0]]}m{line}\x1b[m" if line[:1] in colours else line)
+
+
+def main(arguments: list[str]) -> int:
+    about = "Print what one job changed. Into a pipe or a file it goes as `git apply` needs it."
+    parser = Parser("diff", about)
+    parser.add_argument("job", metavar="JOB", help=terminal.JOB_HELP)
+    parser.add_argument("paths", nargs="*", metavar="PATH", help=PATH_HELP)
+    return terminal.run(parser, arguments, _show)

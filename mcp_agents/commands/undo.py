@@ -1,0 +1,26 @@
+"""`mcp-agents undo JOB [PATH...]`: take one job's changes back."""
+
+import argparse
+
+from mcp_agents.commands import changing, terminal
+from mcp_agents.commands.diff import PATH_HELP, from_the_top
+from mcp_agents.commands.usage import Parser
+from mcp_agents.jobs.changes import start_undo
+
+
+async def _undo(options: argparse.Namespace, jobs: terminal.Jobs) -> int:
+    target, store = await jobs.locate(options.job)
+    paths = from_the_top(options.paths)
+    async with changing.open_runtime_of(store, options) as runtime:
+        return await changing.see_through(await start_undo(runtime, "undo", target, paths))
+
+
+def main(arguments: list[str]) -> int:
+    about = (
+        "Take back what one job changed, and keep what was edited since. On a clash nothing "
+        "changes. An undo is a job too, and can be undone."
+    )
+    parser = Parser("undo", about)
+    parser.add_argument("job", metavar="JOB", help=terminal.JOB_HELP)
+    parser.add_argument("paths", nargs="*", metavar="PATH", help=PATH_HELP)
+    return terminal.run(parser, arguments, _undo)
