@@ -5,6 +5,7 @@ COMMANDS = {
     "setup": ("setup", "Register the bridge in Claude Code and Codex"),
     "doctor": ("doctor", "Check the installation; spends no tokens"),
     "run": ("run", "Give an agent one prompt, and print its answer"),
+    "review": ("review", "Have several agents review your changes"),
     "ps": ("ps", "List the turns of every bridge"),
     "watch": ("watch", "Follow what delegated agents are doing"),
     "wait": ("wait", "Wait for jobs, and print their answers"),

@@ -10,7 +10,7 @@ PAGE_CHARACTERS = 32_768
 REPLY_BYTES = 36_000  # Codex cuts the middle out of a larger result.
 ENVELOPE_BYTES = 400  # This is what the protocol adds around a reply, with room for longer offsets.
 FIELD_BYTES = 8_000
-LONG_FIELDS = ("changedFiles", "partial", "findings", "questions", "warnings", "message")
+LONG_FIELDS = ("changedFiles", "partial", "summary", "findings", "questions", "warnings", "message")
 
 
 def size(value: object) -> int:
@@ -42,4 +42,6 @@ def bounded(fields: Json, budget: int = FIELD_BYTES) -> Json:
             kept[name] = value[: fitting(value[:budget], room)]
             if omitted := len(value) - len(kept[name]):
                 kept[f"{name}Omitted"] = omitted + kept.get(f"{name}Omitted", 0)
+    if kept.get("findingsOmitted") and not kept["findings"]:
+        del kept["findings"]  # An empty list would mean a clean review.
     return kept

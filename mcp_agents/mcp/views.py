@@ -22,6 +22,7 @@ from mcp_agents.mcp.budget import (
 from mcp_agents.mcp.tool import Reply
 
 STATUS_MESSAGE_BYTES = 80
+ALSO_IN_TEXT = ("output", "findings", "summary")  # The text of the answer says all that these do.
 
 
 def iso(moment: float) -> str:
@@ -167,14 +168,18 @@ class Views:
     def answer(self, record: Record) -> Reply:
         """The whole answer of a completed blocking call."""
         fields = outcome_fields(record)
-        output = {"output": fields.pop("output")} if "output" in fields else {}
+        as_data = {name: fields.pop(name) for name in ALSO_IN_TEXT if name in fields}
         # These come first, because a client that shortens a result keeps its start.
         head: Json = {"jobId": record.id}
-        if self._has_jobs and 2 * size(record.result[:REPLY_BYTES]) + FIELD_BYTES > REPLY_BYTES:
+        copies = 3 if as_data else 2
+        if (
+            self._has_jobs
+            and copies * size(record.result[:REPLY_BYTES]) + FIELD_BYTES > REPLY_BYTES
+        ):
             head["ifCut"] = f"{self._name}-result with this jobId pages the whole answer"
         head |= bounded(fields)
         way_on = {"continue with": f"{self._name}-reply"} if record.thread_id else {}
-        data = head | output | {"content": record.result}
+        data = head | as_data | {"content": record.result}
         reply = Reply(record.result, data if self._has_jobs else None, summarize(head | way_on))
         if reply.data and size(reply) > FRAME_LIMIT - ENVELOPE_BYTES:
             # It is sent in two forms, and a client may drop a server whose frame is too long.
@@ -182,7 +187,7 @@ class Views:
         return reply
 
     def _footer(self, data: Json) -> str:
-        hidden = ("text", "output", "offset", "resultTruncated", "resultAvailable", "cursor")
+        hidden = ("text", *ALSO_IN_TEXT, "offset", "resultTruncated", "resultAvailable", "cursor")
         shown = {name: value for name, value in data.items() if name not in hidden}
         if data.get("done") is False:
             shown["more"] = f"{self._name}-result, offset {data['nextOffset']}"
@@ -240,6 +245,7 @@ class Views:
             essentials = ("jobId", "state", "threadId", "code")
             entry = {key: entry[key] for key in essentials if key in entry}
             entry |= {"outputOmitted": True} if "output" in fields else {}
+            entry |= {"findingsOmitted": len(fields["findings"])} if fields.get("findings") else {}
         return with_text(cut(record.result, 0, room()))
 
     def _of_entries(self, entries: Sequence[Json]) -> Reply:

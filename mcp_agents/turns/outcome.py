@@ -10,6 +10,7 @@ from msgspec import UNSET, Struct, UnsetType
 from mcp_agents.agents import events
 from mcp_agents.agents.api import Finding
 from mcp_agents.agents.events import Question, Usage
+from mcp_agents.turns.findings import Scope, Verdict
 from mcp_agents.workspace import ChangedFile, Worktree
 
 MAX_WARNINGS = 10
@@ -37,7 +38,6 @@ class Answered(Struct, frozen=True):
 
     text: str
     output: Any = UNSET
-    findings: list[Finding] | None = None
 
 
 class Reviewed(Struct, frozen=True):
@@ -50,7 +50,9 @@ class HandedOver(Struct, frozen=True):
     job_id: str  # That job follows the turns that the thread's goal starts.
 
 
-TurnEvent = events.Event | Placed | Bound | Changed | Answered | Reviewed | HandedOver
+TurnEvent = (
+    events.Event | Placed | Bound | Changed | Answered | Reviewed | HandedOver | Scope | Verdict
+)
 
 
 class Outcome(Struct, kw_only=True, rename="camel", omit_defaults=True):
@@ -66,7 +68,9 @@ class Outcome(Struct, kw_only=True, rename="camel", omit_defaults=True):
     usage: Usage | None = None
     changed_files: list[ChangedFile] | None = None
     worktree: dict[str, Any] | None = None
+    reviewed: Scope | None = None
     findings: list[Finding] | None = None
+    summary: str = ""
     output: Any | UnsetType = UNSET
     questions: list[Question] = []
     warnings: list[str] = []
@@ -96,8 +100,12 @@ class Outcome(Struct, kw_only=True, rename="camel", omit_defaults=True):
                 self.review_thread_id, self.thread_id = self.thread_id, asked_of
             case Changed(files):
                 self.changed_files = files
-            case Answered(_, output, findings):
-                self.output, self.findings, self.partial = output, findings, ""
+            case Scope():
+                self.reviewed = event
+            case Verdict(summary, findings):
+                self.summary, self.findings = summary, findings
+            case Answered(_, output):
+                self.output, self.partial = output, ""
             case HandedOver(job_id):
                 self.goal_job_id = job_id
 

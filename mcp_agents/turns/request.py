@@ -12,8 +12,9 @@ from mcp_agents import workspace
 from mcp_agents.agents.api import Choice, Fork, New, Origin, Prompt, Resume
 from mcp_agents.agents.terms import AS_CONFIGURED, Terms
 from mcp_agents.errors import InvalidArguments, ToolError
-from mcp_agents.turns import guard, schema
+from mcp_agents.turns import guard, review, schema
 from mcp_agents.turns.project import KnownThread, Project
+from mcp_agents.turns.review import Review
 from mcp_agents.turns.threads import Policy, Threads
 
 TITLE_LENGTH = 80
@@ -28,6 +29,7 @@ class TurnRequest(Struct, frozen=True, kw_only=True):
     sandbox: str | None = None
     choice: Choice = Choice()
     worktree: bool = False
+    is_review: bool = False  # Its prompt then has only the caller's concern and target, if any.
     review_of: str | None = None  # A review that was asked of this thread reports its id.
     by_person: bool = False  # A person asked at the terminal, and no model did.
     depth: int = 0  # The caller runs under this many delegated agents.
@@ -40,6 +42,7 @@ class CheckedTurn:
     terms: Terms
     home: Threads
     is_foreign: bool = False
+    review: Review | None = None
 
     @property
     def thread_id(self) -> str | None:
@@ -48,9 +51,8 @@ class CheckedTurn:
 
     @property
     def title(self) -> str:
-        prompt = self.request.prompt
-        words = " ".join(prompt.text[: 10 * TITLE_LENGTH].split())
-        return (f"Review {words}".strip() if prompt.review else words)[:TITLE_LENGTH]
+        text = f"Review {self.review.scope.what}" if self.review else self.request.prompt.text
+        return " ".join(text[: 10 * TITLE_LENGTH].split())[:TITLE_LENGTH]
 
 
 async def check(project: Project, request: TurnRequest) -> CheckedTurn:
@@ -62,12 +64,13 @@ async def check(project: Project, request: TurnRequest) -> CheckedTurn:
     else:
         policy = _policy_of_new_thread(project, request)
     terms = await terms_for(project, policy)
-    prompt = await _checked_prompt(project, request, terms)
+    prepared = await _prepare_review(project, request, terms) if request.is_review else None
+    prompt = prepared.prompt if prepared else await _checked_prompt(project, request, terms)
     home = source.home if source else project.threads
     if not isinstance(origin, Resume) and project.settings.allowed_models and not policy.model:
         policy = replace(policy, model=await _default_model(project, terms, policy))
     is_foreign = bool(source and source.is_foreign and not isinstance(origin, Fork))
-    return CheckedTurn(replace(request, prompt=prompt), policy, terms, home, is_foreign)
+    return CheckedTurn(replace(request, prompt=prompt), policy, terms, home, is_foreign, prepared)
 
 
 async def terms_for(project: Project, policy: Policy) -> Terms:
@@ -124,9 +127,16 @@ def _policy_of_reply(project: Project, request: TurnRequest, thread: KnownThread
     return replace(policy, cwd=real)
 
 
+async def _prepare_review(project: Project, request: TurnRequest, terms: Terms) -> Review:
+    def may_read(path: Path) -> bool:
+        return project.contains(path) and terms.may_read(path)
+
+    return await review.prepare(request.prompt, terms.top, project.driver.capabilities, may_read)
+
+
 async def _checked_prompt(project: Project, request: TurnRequest, terms: Terms) -> Prompt:
     prompt, limit = request.prompt, project.driver.capabilities.max_prompt
-    if not (prompt.text.strip() or prompt.images or prompt.review or prompt.goal):
+    if not (prompt.text.strip() or prompt.images or prompt.goal):
         raise InvalidArguments(("prompt", "must be non-blank text"))
     if limit and len(prompt.text) > limit:
         raise InvalidArguments(("prompt", f"must be text of at most {limit} characters"))
@@ -139,6 +149,6 @@ async def _checked_prompt(project: Project, request: TurnRequest, terms: Terms) 
     if prompt.schema is not None:
         await schema.check(prompt.schema)
     goal = prompt.goal
-    if goal is None and not prompt.review and not isinstance(request.origin, Resume):
+    if goal is None and not isinstance(request.origin, Resume):
         goal = project.settings.goal
     return replace(prompt, images=images, goal=goal and goal.strip())

@@ -15,13 +15,17 @@ from mcp_agents.agents.events import Answers, Decision, Interaction
 from mcp_agents.agents.terms import Terms
 from mcp_agents.errors import ToolError
 from mcp_agents.settings import SANDBOXES
-from mcp_agents.turns import schema
+from mcp_agents.turns import findings, schema
 from mcp_agents.turns.idle import IdleLimit
 from mcp_agents.turns.outcome import Answered, Bound, Changed, Placed, Reviewed, TurnEvent
 from mcp_agents.turns.project import FULL_ACCESS, Project
 from mcp_agents.turns.recorder import Recorder, open_recorder
 from mcp_agents.turns.request import CheckedTurn, terms_for
+<<<<<<< Updated upstream
 from mcp_agents.turns.worktree_setup import run_setup
+=======
+from mcp_agents.turns.review import Review
+>>>>>>> Stashed changes
 
 Steer = Callable[[str], Awaitable[str | None]]
 NO_POLICY = "this thread has no stored policy, so it is read-only; forkFrom can change that"
@@ -75,7 +79,7 @@ class _Turn:
         async with self._lease, self._open_place() as terms:
             if turn.thread_id:
                 await self._lease.enter_async_context(turn.home.lease(turn.thread_id))
-            if turn.is_foreign and not turn.request.prompt.review:
+            if turn.is_foreign and not turn.review:
                 self.warn(NO_POLICY)
             agent = await self._project.agent(turn.home)
             async with open_recorder() as recorder:
@@ -137,14 +141,14 @@ class _Turn:
 
     async def _converse(self, thread: Thread, recorder: Recorder, terms: Terms) -> None:
         request = self._turn.request
-        if request.review_of:
-            self._observer.emit(Reviewed(request.review_of))
+        if self._turn.review:
+            return await self._review(thread, self._turn.review, terms)
         answer = await self._follow(thread, lambda: thread.run(request.prompt))
         output = UNSET
         if request.prompt.schema is not None:
             self._observer.emit(events.Partial(answer.text))
             output = await schema.validated(request.prompt.schema, answer.text)
-        self._observer.emit(Answered(answer.text, output, answer.findings))
+        self._observer.emit(Answered(answer.text, output))
         self._was_answered = True
         if answer.pursue_goal:
             await recorder.end()
@@ -153,6 +157,23 @@ class _Turn:
                 self._record(recorder, terms)
                 answer = await self._follow(thread, answer.pursue_goal)
                 self._observer.emit(Answered(answer.text))
+
+    async def _review(self, thread: Thread, review: Review, terms: Terms) -> None:
+        emit = self._observer.emit
+        if asked_of := self._turn.request.review_of:
+            emit(Reviewed(asked_of))
+        emit(review.scope)
+        for warning in review.warnings:
+            self.warn(warning)
+        answer = await self._follow(thread, lambda: thread.run(review.prompt))
+        emit(events.Partial(answer.text))
+        is_native = review.prompt.review is not None
+        verdict = await findings.verdict_of(answer, review.scope, terms, is_native=is_native)
+        if verdict.findings is None:
+            self.warn(findings.UNREADABLE)
+        text = await trio.to_thread.run_sync(findings.in_words, review.scope, verdict)
+        emit(verdict)
+        emit(Answered(text))
 
     async def _follow(self, thread: Thread, work: Callable[[], Awaitable[Answer]]) -> Answer:
         observer, driver = self._observer, self._project.driver
