@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,11 +31,11 @@ FORWARDED = (
         "HTTP_PROXY",
         "NO_PROXY",
     ),
-    *("XDG_STATE_HOME", "XDG_DATA_HOME", DEPTH_VARIABLE),
+    *("XDG_STATE_HOME", "XDG_DATA_HOME", "CODEX_HOME", DEPTH_VARIABLE),
 )
 # and these if they are set now, some only for a Claude that runs on that cloud.
 FORWARDED_IF_SET = {
-    "": r"ANTHROPIC_\w+|CLAUDE_CODE_(USE|SKIP|DISABLE|CLIENT)_\w+|(https?|no)_proxy|CODEX_HOME"
+    "": r"ANTHROPIC_\w+|CLAUDE_CODE_(USE|SKIP|DISABLE|CLIENT)_\w+|(https?|no)_proxy"
     r"|DISABLE_(TELEMETRY|AUTOUPDATER|ERROR_REPORTING)|SSL_CERT_(FILE|DIR)",
     "CLAUDE_CODE_USE_BEDROCK": r"AWS_\w+",
     "CLAUDE_CODE_USE_VERTEX": r"CLOUD_ML_REGION|GOOGLE_\w+|GCLOUD_PROJECT|VERTEX_\w+",
@@ -149,12 +150,13 @@ def longest_call(settings: Settings) -> float:
     return (settings.timeout or LONGEST_CALL) + settings.cancel_grace
 
 
-def forwarded() -> list[str]:
-    switches = dict(os.environ)
+def forwarded(environment: Mapping[str, str] | None = None) -> list[str]:
+    environment = os.environ if environment is None else environment
+    switches = dict(environment)
     with suppress(ToolError):  # A turn, and doctor, name a broken settings file.
         switches |= settings_env()
     wanted = [names for key, names in FORWARDED_IF_SET.items() if not key or switches.get(key)]
-    present = sorted(name for name in os.environ if re.fullmatch("|".join(wanted), name))
+    present = sorted(name for name in environment if re.fullmatch("|".join(wanted), name))
     return list(dict.fromkeys((*FORWARDED, *present)))
 
 

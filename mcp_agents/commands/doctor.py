@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 import trio
 
-from mcp_agents.commands import checks, display, entry_checks
+from mcp_agents.commands import checks, codex_daemon, display, entry_checks
 from mcp_agents.commands.clients import CLIENTS
 from mcp_agents.commands.findings import Finding
 from mcp_agents.commands.usage import Parser, show
@@ -22,6 +22,7 @@ MARGIN = 26
 async def _examine() -> list[Finding]:
     groups = [checks.codex(), checks.claude(), checks.private_state()]
     groups += [entry_checks.entries(client) for client in CLIENTS.values()]
+    groups.append(codex_daemon.check())
     found: list[list[Finding]] = [[] for _ in groups]
 
     async def collect(group: AsyncIterator[Finding], into: list[Finding]) -> None:

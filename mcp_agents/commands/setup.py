@@ -7,9 +7,10 @@ import shutil
 from argparse import Namespace
 
 from mcp_agents import flags
-from mcp_agents.commands import clients
+from mcp_agents.commands import clients, codex_daemon, skills
 from mcp_agents.commands.clients import CLAUDE, CLIENTS, HEADER_KEYS, Client
 from mcp_agents.commands.config_file import ConfigFile
+from mcp_agents.commands.skills import SkillFile
 from mcp_agents.commands.usage import Parser, show
 from mcp_agents.flags import UsageError
 from mcp_agents.jsonl import Json
@@ -95,6 +96,7 @@ def _entry(client: Client, file: ConfigFile, options: Namespace, notes: list[str
     if client is CLAUDE:
         return {"type": ""} | entry | {"type": "http" if http else "stdio"}
     if not http:
+        notes.append(codex_daemon.advice())
         listed = file.get((*client.keys, "env_vars"), list) if ours else None
         entry["env_vars"] = _merged(listed, clients.forwarded())
     tools = entry["tools"] = dict((ours and file.get((*client.keys, "tools"))) or {})
@@ -104,7 +106,7 @@ def _entry(client: Client, file: ConfigFile, options: Namespace, notes: list[str
     return entry
 
 
-def _plan(client: Client, options: Namespace, notes: list[str]) -> list[ConfigFile]:
+def _plan(client: Client, options: Namespace, notes: list[str]) -> list[ConfigFile | SkillFile]:
     file = client.config(options.scope)
     if (old := file.get(client.keys)) and not client.is_ours(old) and not options.force:
         raise UsageError(
@@ -114,8 +116,9 @@ def _plan(client: Client, options: Namespace, notes: list[str]) -> list[ConfigFi
     file.set(client.keys, None if options.remove else _entry(client, file, options, notes))
     if options.scope == "project" and not options.remove:
         notes.append(PROJECT_NOTES[client.name])
+    skill_files = skills.plan(client, options.scope, notes, remove=options.remove)
     if client is not CLAUDE:
-        return [file]
+        return [file, *skill_files]
     settings, keys = clients.claude_settings(options.scope), ("permissions", "allow")
     rules = [f"mcp__{client.server}__{name}" for name in _reading_tools(client)]
     allowed = settings.get(keys, list)
@@ -123,7 +126,7 @@ def _plan(client: Client, options: Namespace, notes: list[str]) -> list[ConfigFi
         settings.set(keys, _merged(allowed, rules))
     elif allowed:
         settings.set(keys, [rule for rule in allowed if rule not in rules] or None)
-    return [file, settings]
+    return [file, settings, *skill_files]
 
 
 def _options(arguments: list[str]) -> Namespace:
@@ -137,7 +140,7 @@ def _options(arguments: list[str]) -> Namespace:
     add("--http-port", metavar="N", help="default: 8765 for claude, 8766 for codex")
     add("--http-token-file", metavar="PATH", help="if the daemon has one of its own")
     add("--dry-run", action="store_true", help="show the changes, and make none")
-    add("--remove", action="store_true", help="take the entry and its approvals out again")
+    add("--remove", action="store_true", help="take the entry, approvals and skills out again")
     add("--force", action="store_true", help="even if the entry of that name is not ours")
     own = arguments.index("--") if "--" in arguments else len(arguments)
     options = parser.parse(arguments[:own])
