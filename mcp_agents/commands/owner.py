@@ -15,13 +15,17 @@ from mcp_agents.jobs import control
 from mcp_agents.jobs.detach import Assignment
 from mcp_agents.jobs.requests import Response
 from mcp_agents.jobs.runtime import open_runtime
+from mcp_agents.mcp import notify
 from mcp_agents.settings import Settings
 from mcp_agents.turns.project import Root
 
 
 async def _own(assignment: Assignment, settings: Settings, sock: socket.socket) -> None:
     async def start() -> Response:
-        return Response(await runtime.start_in_background(assignment.order, assignment.stage))
+        record = await runtime.start_in_background(assignment.order, assignment.stage)
+        if assignment.caller:
+            notify.arrange(runtime, record, notify.Caller(**assignment.caller))
+        return Response(record)
 
     root = Root(Path(assignment.root), assignment.is_boundary)
     async with open_runtime(settings, root, detached=True) as runtime:

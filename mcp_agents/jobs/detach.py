@@ -25,9 +25,12 @@ class Assignment(Struct):
     is_boundary: bool
     order: Order
     stage: Stage
+    caller: Json | None  # The owner wakes this caller when the job has ended.
 
 
-async def start_detached(runtime: Runtime, order: Order, stage: Stage) -> Record:
+async def start_detached(
+    runtime: Runtime, order: Order, stage: Stage, caller: Json | None = None
+) -> Record:
     settings, root = runtime.settings, runtime.project.root
     runtime.project.check_depth(order.turn.depth)
     if children.keepers_above():
@@ -36,7 +39,7 @@ async def start_detached(runtime: Runtime, order: Order, stage: Stage) -> Record
             "this bridge runs under a delegated agent, and all that it starts ends with that "
             "agent; call again without detach",
         )
-    assignment = Assignment(vars(settings), str(root.path), root.is_boundary, order, stage)
+    assignment = Assignment(vars(settings), str(root.path), root.is_boundary, order, stage, caller)
     with trio.move_on_after((settings.timeout or runtime.driver.timeout) + control.PATIENCE):
         try:
             if record := (await control.exchange(spawn_independent(OWNER), assignment)).record:

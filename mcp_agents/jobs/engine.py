@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -67,6 +67,7 @@ class Engine:
         self._jobs: dict[str, Job] = {}
         self._successors: dict[Job, Job] = {}
         self._unstored: set[Job] = set()
+        self._follow_ups = 0
         self._released = trio.Event()
 
     def get(self, job_id: str) -> Job | None:
@@ -132,9 +133,22 @@ class Engine:
             self._unstored.discard(job)
             self._release()
 
+    def follow_up(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
+        """Run something that outlasts a job, and for which this runtime is still needed."""
+
+        async def run() -> None:
+            try:
+                await work()
+            finally:
+                self._follow_ups -= 1
+                self._release()
+
+        self._follow_ups += 1
+        self._supervisor.spawn(name, run)
+
     async def wait_unneeded(self) -> None:
         """Return when nothing runs, and no result waits here that would be missed."""
-        while self._unstored or self.working():
+        while self._unstored or self._follow_ups or self.working():
             with trio.move_on_after(60):
                 await self._released.wait()
             self._forget_old()

@@ -9,6 +9,10 @@ from mcp_agents.turns.outcome import Outcome
 
 State = Literal["starting", "running", "canceling", "completed", "failed", "canceled"]
 TERMINAL = ("completed", "failed", "canceled")
+ORPHANED = (
+    "the bridge that ran this job ended first, which stopped the job; it was not "
+    "repeated, so check the workspace, then reply to its thread or start again"
+)
 
 
 class Request(msgspec.Struct, frozen=True):
@@ -58,20 +62,21 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     def terminal(self) -> bool:
         return self.state in TERMINAL
 
+    @property
+    def was_stopped(self) -> bool:
+        """Whether a cancel or the end of its bridge ended it, and no fault in the work."""
+        return self.state == "canceled" or (self.error or {}).get("message") == ORPHANED
+
     def head(self) -> "Record":
         body = {"outcome": Outcome(), "commentary": "", "result": ""}
         return msgspec.structs.replace(self, **body, phase="", command="", requests=[])
 
     def orphaned(self, prefix: str) -> "Record":
         """The last record of a job whose owner ended first. `prefix` starts its error's code."""
-        message = (
-            "the bridge that ran this job ended first, which stopped the job; it was not "
-            "repeated, so check the workspace, then reply to its thread or start again"
-        )
         return msgspec.structs.replace(
             self,
             state="failed",
-            error={"code": f"{prefix}_outcome_unknown", "message": message},
+            error={"code": f"{prefix}_outcome_unknown", "message": ORPHANED},
             message=f"{self.message.partition(':')[0]}: failed",
             cursor=self.cursor + 1,
         )

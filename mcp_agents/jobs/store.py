@@ -8,10 +8,11 @@ import itertools
 import os
 import sqlite3
 import time
+import uuid
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import msgspec
 import trio
@@ -37,6 +38,7 @@ SCHEMA = (
     )""",
     "CREATE INDEX jobs_by_start ON jobs (created)",
     "CREATE INDEX jobs_by_end ON jobs (ended)",
+    "CREATE TABLE waits (id TEXT PRIMARY KEY, created REAL NOT NULL, wait BLOB NOT NULL)",
 )
 SAVE = """INSERT INTO jobs VALUES (?, ?, ?, 0, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
     SET (ended, presumed, record, outcome, commentary, result) =
@@ -44,7 +46,15 @@ SAVE = """INSERT INTO jobs VALUES (?, ?, ?, 0, ?, ?, ?, ?) ON CONFLICT (id) DO U
     WHERE ended IS NULL OR presumed"""
 PRESUME = "UPDATE jobs SET (ended, presumed, record) = (?, 1, ?) WHERE id = ? AND ended IS NULL"
 UNFINISHED = "SELECT record FROM jobs WHERE ended IS NULL"
+WAIT_PREFIX = "wait-"
 _HEAD = msgspec.json.Decoder(Record)
+
+
+class Wait(msgspec.Struct, frozen=True):
+    """Jobs that a client waits for under one id, which it may bring to any bridge."""
+
+    job_ids: list[str]
+    mode: Literal["all", "any"]
 
 
 class TooManyDetached(Exception):
@@ -81,6 +91,24 @@ class Store:
             record.outcome = msgspec.json.decode(row[1], type=Outcome)
             record.commentary, record.result = row[2:]
             return record
+
+        return await self._read(read, None)
+
+    async def save_wait(self, wait: Wait) -> str:
+        """Return its new id."""
+        wait_id, now = f"{WAIT_PREFIX}{uuid.uuid4()}", time.time()
+
+        def write(db: sqlite3.Connection) -> None:
+            db.execute("DELETE FROM waits WHERE created < ?", (now - RETENTION,))
+            db.execute("INSERT INTO waits VALUES (?, ?, ?)", (wait_id, now, jsonl.encode(wait)))
+
+        await self._transact(write)
+        return wait_id
+
+    async def load_wait(self, wait_id: str) -> Wait | None:
+        def read(db: sqlite3.Connection) -> Wait | None:
+            row = db.execute("SELECT wait FROM waits WHERE id = ?", (wait_id,)).fetchone()
+            return msgspec.json.decode(row[0], type=Wait) if row else None
 
         return await self._read(read, None)
 

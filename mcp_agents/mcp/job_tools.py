@@ -1,24 +1,28 @@
 """The tools that read and stop jobs, for any agent and for a job in any bridge of the project."""
 
+from collections.abc import Collection
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import trio
 from msgspec import Meta
 
 from mcp_agents.errors import ToolError
+from mcp_agents.jobs import store
 from mcp_agents.jobs.job import status_interval
 from mcp_agents.jobs.record import Record
 from mcp_agents.jobs.requests import Cancel, Look
 from mcp_agents.jobs.runtime import Runtime
 from mcp_agents.jobs.store import RETENTION_DAYS
 from mcp_agents.jsonl import Json
-from mcp_agents.mcp import views
-from mcp_agents.mcp.calls import HEARTBEAT, views_of
+from mcp_agents.mcp import notify, views
+from mcp_agents.mcp.calls import HEARTBEAT, hand_out, views_of
 from mcp_agents.mcp.tool import Arguments, Call, Count, Reply, Text, Tool
 from supervisors import open_companions
 
 MAX_LISTED = 50
 LONGEST_POLL, USUAL_POLL = 60, 10
+Mode = Literal["all", "any"]
 
 
 class JobId(Arguments):
@@ -36,7 +40,7 @@ class Poll(JobId):
 
 class Wait(Arguments):
     jobIds: Annotated[list[Text], Meta(min_length=1, max_length=32)]
-    mode: Literal["all", "any"] = "all"
+    mode: Mode = "all"
     wait_ms: Annotated[int, Meta(ge=0, le=7_200_000, description="Default 240000")] = 240_000
 
 
@@ -53,17 +57,17 @@ async def status(runtime: Runtime, asked: Poll, call: Call) -> Reply:
         poll = Look(job_id=record.id, until="cursor", cursor=asked.cursor, seconds=seconds)
         record = await runtime.jobs.look(poll)
     if record.error:
-        runtime.engine.mark_read(record.id)
+        hand_out(runtime, record)
     return views_of(runtime).status(record)
 
 
 async def result(runtime: Runtime, asked: Page, call: Call) -> Reply:
     record = await runtime.jobs.look(Look(job_id=asked.jobId))
     if record.error:
-        runtime.engine.mark_read(record.id)
+        hand_out(runtime, record)
     reply = views_of(runtime).result(record, asked.offset)
-    if reply.data and reply.data.get("done"):
-        runtime.engine.mark_read(record.id)
+    if record.terminal and reply.data:
+        hand_out(runtime, record, is_whole=reply.data["done"])
     return reply
 
 
@@ -74,39 +78,64 @@ async def commentary(runtime: Runtime, asked: Page, call: Call) -> Reply:
 
 async def cancel(runtime: Runtime, asked: JobId, call: Call) -> Reply:
     record, _ = await runtime.jobs.send(Cancel(job_id=asked.jobId))
+    notify.withdraw(record)
     return views_of(runtime).status(record)
 
 
-def _is_due(record: Record) -> bool:
-    """Whether its caller has something to do."""
-    return record.terminal or (record.background and bool(record.requests))
+def is_asking(record: Record) -> bool:
+    """The requests of a blocking call are for its own caller."""
+    return record.background and bool(record.requests)
 
 
-def phases(records: list[Record]) -> str:
-    ended = sum(record.terminal for record in records)
-    running = (f"{each.id[:8]} {each.phase}" for each in records if not each.terminal)
-    return "; ".join([f"{ended} of {len(records)} jobs have ended", *running])
+def is_over(records: Collection[Record], mode: Mode, *, can_ask_person: bool = False) -> bool:
+    """Whether a wait for these jobs has something to tell the model."""
+    enough = any if mode == "any" else all
+    needs_model = not can_ask_person and any(map(is_asking, records))
+    return needs_model or enough(each.terminal for each in records)
+
+
+async def collect(runtime: Runtime, records: Collection[Record]) -> Reply:
+    """What a wait returns: the jobs as they are now."""
+    whole = [await runtime.jobs.look(Look(job_id=each.id)) for each in records]
+    reply = views_of(runtime).waited(whole)
+    for record, entry in zip(whole, (reply.data or {})["jobs"], strict=True):
+        if record.terminal:
+            hand_out(runtime, record, is_whole=entry.get("done", True))
+    return reply
 
 
 async def wait(runtime: Runtime, asked: Wait, call: Call) -> Reply:
     found = [await runtime.jobs.look(Look(job_id=job_id)) for job_id in asked.jobIds]
     seen = {record.id: record for record in found}
-    enough, changed = trio.Event(), trio.Event()
+    is_due = is_over(seen.values(), asked.mode, can_ask_person=call.elicit is not None)
+    if call.takes_tasks and asked.wait_ms and not is_due:
+        if len(seen) == 1:
+            return Reply("", task=views.task(found[0].id, found[:1]))
+        with suppress(ToolError):  # Without a store, the call itself can still wait.
+            wait_id = await runtime.engine.store.save_wait(store.Wait(list(seen), asked.mode))
+            return Reply("", task=views.task(wait_id, list(seen.values())))
+    with trio.move_on_after(asked.wait_ms / 1000):
+        await _follow(runtime, seen, asked.mode, call)
+    return await collect(runtime, seen.values())
+
+
+async def _follow(runtime: Runtime, seen: dict[str, Record], mode: Mode, call: Call) -> None:
+    """Keep `seen` up to date and the caller informed, until the wait is over."""
+    over, changed = trio.Event(), trio.Event()
 
     async def follow(record: Record) -> None:
-        while not _is_due(record):
+        while not (record.terminal or is_asking(record)):
             look = Look(job_id=record.id, until="phase", phase=record.phase, seconds=HEARTBEAT)
             seen[record.id] = record = await runtime.jobs.look(look)
             changed.set()
-        all_ended = all(each.terminal for each in seen.values())
-        if all_ended or asked.mode == "any" or not record.terminal:
-            enough.set()
+        if is_over(seen.values(), mode):
+            over.set()
 
     async def send_progress() -> None:
         nonlocal changed
         while call.progress:
             changed = trio.Event()
-            await call.progress(phases(list(seen.values())))
+            await call.progress(views.phases(seen.values()))
             await trio.sleep(runtime.settings.progress_interval)
             await changed.wait()
 
@@ -114,17 +143,7 @@ async def wait(runtime: Runtime, asked: Wait, call: Call) -> Reply:
         nursery.start_soon(send_progress)
         for record in seen.values():
             nursery.start_soon(follow, record)
-        with trio.move_on_after(asked.wait_ms / 1000):
-            await enough.wait()
-    records = [
-        each if each.terminal else await runtime.jobs.look(Look(job_id=each.id))
-        for each in seen.values()
-    ]
-    reply = views_of(runtime).waited(records)
-    for entry in (reply.data or {})["jobs"]:
-        if entry.get("done") or entry.get("code"):
-            runtime.engine.mark_read(entry["jobId"])
-    return reply
+        await over.wait()
 
 
 def _row(record: Record) -> Json:
@@ -158,7 +177,7 @@ def job_tools(name: str) -> list[Tool[Any]]:
     return [
         Tool(
             f"{name}-status",
-            "Long-poll a job: returns when its cursor moves.",
+            "A job's state and threadId. Returns when its cursor moves.",
             "reads",
             Poll,
             status,
@@ -193,7 +212,8 @@ def collecting_tools(name: str) -> list[Tool[Any]]:
         Tool(
             f"{name}-wait",
             "Wait for all (default) or any of up to 32 jobs and get their answers in one call. "
-            "Returns early if one needs an answer. Giving up stops no job.",
+            "Returns early if one needs an answer. Giving up stops no job, but if you get a task, "
+            "stopping that does.",
             "reads",
             Wait,
             wait,

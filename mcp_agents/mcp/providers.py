@@ -68,11 +68,19 @@ def _generated(driver: Driver, *, has_archive: bool = False) -> Tools:
 
 
 def _instructions(driver: Driver, start: str = "") -> str:
+    """Codex shows its model the first 250 characters, and later all of it before every tool."""
     name = driver.name
+    start = start or f"{name}-start"
+    first = (
+        f"Delegate to {driver.label}. A task or second opinion: {name}, then {name}-reply. A code "
+        f"review: {name}-review. Long or parallel work: {start}, then {name}-wait unless you will "
+        "be woken; never poll."
+    )
+    if "workspace-write" not in driver.capabilities.sandboxes:
+        return f"{first} It only reads."
     return (
-        f"Delegate coding work, reviews and second opinions to {driver.label}. {name} starts a "
-        f"thread and waits; {name}-reply continues it. For parallel or long work use "
-        f"{start or name + '-start'}, then {name}-wait. Ask for the least sandbox that will do."
+        f"{first} Its edits: {name}-diff, {name}-undo. From a worktree: {name}-apply, "
+        f"{name}-discard. Ask for the least sandbox that will do."
     )
 
 
@@ -102,14 +110,14 @@ def _claude(driver: Driver, usage: Conventions) -> tuple[str, Tools]:
     start = "claude-thread-start"
     question = turn_tools.question_tool(
         "claude_code",
-        "Ask Claude Code one short question and wait for the answer. It runs in the server's "
-        "project as the user has configured it, hooks and MCP servers included, with no sandbox.",
+        "One question for Claude Code as the user has configured it: hooks and MCP servers "
+        "included, no sandbox, no follow-up. Prefer claude, unless those are needed.",
         CLAUDE_BLOCKING_LIMIT,
     )
     consult = Tool(
         "claude-start",
         "Ask Claude for a read-only second opinion, as a job on a new thread that takes replies. "
-        "Give the whole task in prompt: Claude sees the files, and nothing of your conversation.",
+        f"It sees only the prompt and the files. For edits, use {start}.",
         "consults",
         turn_tools.Task,
         turn_tools.consult,

@@ -7,7 +7,8 @@ client, which answers a form by repeating its request, come back to the same cal
 import itertools
 import math
 import secrets
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -18,19 +19,22 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from mcp_agents import __version__, jsonl, jsonrpc, logfile
 from mcp_agents.errors import ProtocolError, ToolError
+from mcp_agents.jobs.runtime import Runtime
 from mcp_agents.jsonl import Json
+from mcp_agents.mcp import tasks, views
 from mcp_agents.mcp.projects import Projects
 from mcp_agents.mcp.providers import Provider
-from mcp_agents.mcp.tool import Arguments, Call, Filled, Form, Reply, Tool
+from mcp_agents.mcp.tool import Arguments, Call, Filled, Form, Reply, Task, Tool
 from mcp_agents.turns.project import Root
 
 Context = ServerRequestContext[Any, Any]
 MAX_LEGACY_ROUNDS = 8
 UNCOLLECTED_FOR = 600  # how long a reply waits for a client that left to fill in a form
+TASK_POLL_MS = 1000  # The client polls without asking its model, so this costs no tokens.
 FORM_KEY = "interaction"
 STRING_ID_MARK = "text/"  # what stdio puts before a string id, for the SDK's eyes only
 # What an HTTP request's ASGI scope carries for us.
@@ -68,7 +72,7 @@ class Exchange:
             with suppress(MCPError, ValidationError):
                 session, request_id = self.context.session, self.context.request_id
                 filled = await session.elicit_form(form.message, form.schema, request_id)
-                return Filled(filled.action, dict(filled.content or {}))
+                return _filled(filled)
             problem = "the client could not show the agent's request"
         message = f"{problem}; run the work as a job, with codex-start or codex-reply-start"
         raise ToolError("codex_interaction_requires_background", message)
@@ -82,7 +86,7 @@ class Calls:
 
     async def __call__(
         self, context: Context, params: types.CallToolRequestParams
-    ) -> types.CallToolResult | types.InputRequiredResult:
+    ) -> types.CallToolResult | types.InputRequiredResult | Json:
         http: Json = context.request.scope if context.request else {}
         try:
             project = http.get(PROJECT_KEY) or self._projects.default
@@ -97,14 +101,12 @@ class Calls:
                 raise outcome
         except ToolError as error:
             return _result(self._refusal(params.name, error))
-        if isinstance(outcome, Reply):
-            return _result(outcome)
-        form = types.ElicitRequestFormParams(
-            message=outcome.message, requested_schema=outcome.schema
-        )
-        return types.InputRequiredResult(
-            input_requests={FORM_KEY: types.ElicitRequest(params=form)}, request_state=exchange.key
-        )
+        if isinstance(outcome, Form):
+            asked: types.InputRequests = {FORM_KEY: _elicitation(outcome)}
+            return types.InputRequiredResult(input_requests=asked, request_state=exchange.key)
+        if outcome.task:
+            return {"resultType": "task"} | _task_fields(outcome.task)
+        return _result(outcome)
 
     def _begin(
         self, context: Context, params: types.CallToolRequestParams, project: Root
@@ -117,10 +119,13 @@ class Calls:
         kind = "string" if isinstance(context.request_id, str) else "number"
         request_id = str(context.request_id).removeprefix(STRING_ID_MARK)
         call = Call(tool.name, f"{kind}:{request_id}")
-        if (context.meta or {}).get("progress_token") is not None:
+        client, able = context.session.client_params, context.session.client_capabilities
+        modern = context.protocol_version in MODERN_PROTOCOL_VERSIONS
+        call.client, call.meta = client.client_info.name if client else "", dict(context.meta or {})
+        call.takes_tasks = modern and tasks.EXTENSION in ((able and able.extensions) or {})
+        if call.meta.get("progress_token") is not None:
             call.progress = exchange.progress
-        if _shows_forms(context.session.client_capabilities):
-            modern = context.protocol_version in MODERN_PROTOCOL_VERSIONS
+        if _shows_forms(able):
             call.elicit = exchange.elicit_modern if modern else exchange.elicit_legacy
         run = partial(self._run, exchange, project, tool, arguments, call)
         self._projects.calls.spawn(f"call {request_id[:40]} ({tool.name})", run)
@@ -141,7 +146,7 @@ class Calls:
             )
         del self._parked[exchange.key]
         exchange.context, exchange.key = context, secrets.token_urlsafe()
-        exchange.answers.send_nowait(Filled(filled.action, dict(filled.content or {})))
+        exchange.answers.send_nowait(_filled(filled))
         return exchange
 
     async def _attend(self, exchange: Exchange, gone: trio.CancelScope) -> Reply | ToolError | Form:
@@ -195,6 +200,74 @@ class Calls:
         return Reply.of_error(error)
 
 
+class TaskParams(types.RequestParams):
+    task_id: str
+    input_responses: dict[str, types.ElicitResult] = {}  # noqa: RUF012 (Pydantic copies it.)
+
+
+class TaskRequests:
+    def __init__(self, projects: Projects) -> None:
+        self._projects = projects
+
+    async def get(self, context: Context, params: TaskParams) -> Json:
+        shows_forms = _shows_forms(context.session.client_capabilities)
+        async with self._use(context) as runtime:
+            return _task_fields(await tasks.get(runtime, params.task_id, shows_forms=shows_forms))
+
+    async def update(self, context: Context, params: TaskParams) -> Json:
+        filled = {key: _filled(each) for key, each in params.input_responses.items()}
+        async with self._use(context) as runtime:
+            await tasks.update(runtime, params.task_id, filled)
+        return {}
+
+    async def cancel(self, context: Context, params: TaskParams) -> Json:
+        async with self._use(context) as runtime:
+            await tasks.cancel(runtime, params.task_id)
+        return {}
+
+    @asynccontextmanager
+    async def _use(self, context: Context) -> AsyncIterator[Runtime]:
+        http: Json = context.request.scope if context.request else {}
+        try:
+            async with self._projects.use(http.get(PROJECT_KEY) or self._projects.default) as used:
+                yield used
+        except ToolError as error:
+            # A client takes invalid parameters to mean that there is no such task.
+            may_pass = error.code not in ("job_not_found", "job_id_ambiguous")
+            number = types.INTERNAL_ERROR if may_pass else jsonrpc.INVALID_PARAMS
+            raise MCPError(number, f"mcp-agents: {error.message}", error.payload()) from None
+
+
+def _task_fields(task: Task) -> Json:
+    def plain(model: BaseModel) -> Json:
+        return model.model_dump(by_alias=True, mode="json", exclude_none=True)
+
+    fields: Json = {
+        "taskId": task.id,
+        "status": task.status,
+        "statusMessage": jsonl.scrub(task.message),
+        "createdAt": views.iso(task.created),
+        "lastUpdatedAt": views.iso(task.updated),
+        "ttlMs": None,
+        "pollIntervalMs": TASK_POLL_MS,
+    }
+    if task.forms:
+        asked = task.forms.items()
+        fields["inputRequests"] = {key: plain(_elicitation(form)) for key, form in asked}
+    if task.reply:
+        fields["result"] = plain(_result(task.reply))
+    return fields
+
+
+def _elicitation(form: Form) -> types.ElicitRequest:
+    params = types.ElicitRequestFormParams(message=form.message, requested_schema=form.schema)
+    return types.ElicitRequest(params=params)
+
+
+def _filled(result: types.ElicitResult) -> Filled:
+    return Filled(result.action, dict(result.content or {}))
+
+
 def _shows_forms(capabilities: types.ClientCapabilities | None) -> bool:
     declared = capabilities.elicitation if capabilities else None
     return declared is not None and (declared.form is not None or declared.url is None)
@@ -235,14 +308,23 @@ def build_server(provider: Provider, projects: Projects | None) -> Server[Any]:
             types.ListResourceTemplatesResult, resource_templates=[]
         ),
     }
+    # The SDK passes a task on as it is, though its types do not know of one.
+    calls: Any = Calls(projects) if projects else None
     server: Server[Any] = Server(
         "mcp-agents",
         version=__version__,
         instructions=provider.instructions,
         on_list_tools=list_tools,
-        on_call_tool=Calls(projects) if projects else None,
+        on_call_tool=calls,
         get_tool_input_schema=input_schema,
         **(empty_lists if provider.conventions.is_codex else {}),
     )
+    if f"{provider.driver.name}-wait" in provider.by_name:
+        server.extensions[tasks.EXTENSION] = {}
+        if projects:
+            requests = TaskRequests(projects)
+            server.add_request_handler("tasks/get", TaskParams, requests.get)
+            server.add_request_handler("tasks/update", TaskParams, requests.update)
+            server.add_request_handler("tasks/cancel", TaskParams, requests.cancel)
     server.middleware.clear()  # tracing, which nobody reads
     return server

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from mcp_agents.agents.events import Decision
+from mcp_agents.agents.events import Answers, Decision
 from mcp_agents.errors import InvalidArguments
 from mcp_agents.jobs import requests
 from mcp_agents.jobs.job import Job
@@ -127,16 +127,21 @@ async def interactions(runtime: Runtime, asked: InteractionFilter, call: Call) -
     return views.listing("interactions", rows, "Nothing waits for an answer.", count=len(rows))
 
 
+async def settle(
+    runtime: Runtime, record: Record, request: Request, reply: Decision | Answers
+) -> bool:
+    """Give a job the answer to its request, and say whether the job still ran."""
+    if reply in ("accept", "acceptForSession") and request.interaction.leaves_sandbox:
+        runtime.project.check_ceiling(FULL_ACCESS, "an accepted escalation")
+    resolution = requests.Resolve(job_id=record.id, request_id=request.id, reply=reply)
+    return (await runtime.jobs.send(resolution))[1].record is not None
+
+
 async def resolve(runtime: Runtime, asked: Resolution, call: Call) -> Reply:
     wanted = asked.interactionId
+    reply = asked.decision or {each.questionId: each.answers for each in asked.answers or ()}
     for record, request in await _waiting(runtime, InteractionFilter()):
-        if request.id != wanted:
-            continue
-        if asked.decision in ("accept", "acceptForSession") and request.interaction.leaves_sandbox:
-            runtime.project.check_ceiling(FULL_ACCESS, "an accepted escalation")
-        reply = asked.decision or {each.questionId: each.answers for each in asked.answers or ()}
-        resolution = requests.Resolve(job_id=record.id, request_id=wanted, reply=reply)
-        if (await runtime.jobs.send(resolution))[1].record:
+        if request.id == wanted and await settle(runtime, record, request, reply):
             return Reply(f"Resolved {wanted}.", {"interactionId": wanted, "resolved": True})
     raise requests.interaction_not_found(runtime.name, wanted)
 

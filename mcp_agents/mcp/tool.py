@@ -42,6 +42,7 @@ class Reply(msgspec.Struct, frozen=True):
     data: Json | None = None
     footer: str = ""  # This second text block has ids, and what to call next.
     is_error: bool = False
+    task: "Task | None" = None  # With this, the call is answered with the task instead.
 
     @classmethod
     def of_error(cls, error: ToolError) -> "Reply":
@@ -59,6 +60,18 @@ class Filled(msgspec.Struct, frozen=True):
     content: Json
 
 
+class Task(msgspec.Struct, frozen=True, kw_only=True):
+    """Jobs that the client follows by itself, and whose reply it brings to its model."""
+
+    id: str
+    status: Literal["working", "input_required", "completed", "cancelled"] = "working"
+    message: str  # The person sees it, and so does the model if the task was cancelled.
+    created: float
+    updated: float
+    forms: dict[str, Form] = {}  # The keys are the ids of the agent's requests.
+    reply: Reply | None = None
+
+
 @dataclass
 class Call:
     """The caller's side of one tool call, whatever the transport and protocol era."""
@@ -66,6 +79,9 @@ class Call:
     tool: str
     request_id: str | None = None
     depth: int = 0  # A daemon's caller runs under this many delegated agents.
+    client: str = ""  # This is the name that the client gives itself.
+    meta: Json = field(default_factory=dict)
+    takes_tasks: bool = False
     # Each of these is None if the client cannot take it.
     progress: Callable[[str], Awaitable[None]] | None = None
     elicit: Callable[[Form], Awaitable[Filled]] | None = None

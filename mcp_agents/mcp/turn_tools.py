@@ -29,6 +29,7 @@ Cwd = Annotated[AbsolutePath, Meta(description="Absolute working directory")]
 Model = Annotated[Text, Meta(description="Omit for the user's own")]
 Images = Annotated[list[AbsolutePath], Meta(max_length=32, description="Absolute image paths")]
 Detach = Annotated[bool, Meta(description="Keep running if this connection ends")]
+Notify = Annotated[bool, Meta(description="If you are Codex: be woken when the job ends")]
 ForkFrom = Annotated[Text, Meta(description="threadId whose history the new thread starts with")]
 InWorktree = Annotated[bool, Meta(description="Work on a copy of the checkout, to apply later")]
 OutputSchema = Annotated[Json, Meta(description="JSON Schema; the answer is returned in output")]
@@ -47,6 +48,7 @@ class Task(Arguments, kw_only=True):
     effort: Model | None = None
     images: Images | None = None
     detach: Detach = False
+    notify: Notify = False
 
 
 class NewThread(Task, kw_only=True):
@@ -76,6 +78,7 @@ class FollowUp(Arguments):
     images: Images | None = None
     outputSchema: OutputSchema | None = None
     detach: Detach = False
+    notify: Notify = False
 
     def request(self) -> TurnRequest:
         images, schema = self.images or [], self.outputSchema
@@ -94,6 +97,7 @@ def fitted_to(driver: Driver, conventions: Conventions, *, blocking: bool) -> di
         "forkFrom": able.fork,
         "worktree": conventions.has_wait and "workspace-write" in able.sandboxes,
         "detach": conventions.has_wait and not blocking,
+        "notify": conventions.has_wait and not blocking,
     }
     sandboxes = [name for name in SANDBOXES if name in able.sandboxes]
     meanings = "; ".join(SANDBOX_MEANINGS[name] for name in sandboxes)
@@ -122,8 +126,9 @@ def thread_tools(
         return await calls.run_blocking(runtime, asked.request(), call, timeout)
 
     async def start(runtime: Runtime, asked: NewThread | FollowUp, call: Call) -> Reply:
-        turn = asked.request()
-        return await calls.run_in_background(runtime, turn, call, detach=asked.detach, stage=stage)
+        return await calls.run_in_background(
+            runtime, asked.request(), call, detach=asked.detach, wake=asked.notify, stage=stage
+        )
 
     blocking = fitted_to(driver, conventions, blocking=True)
     background = fitted_to(driver, conventions, blocking=False)
@@ -133,6 +138,8 @@ def thread_tools(
     )
     reply = "Continue a thread and wait for the answer. Its cwd, sandbox and model stay the same."
     new_job = f"As {name}, but returns a jobId at once. Up to 8 run together; see {collector}."
+    if conventions.has_wait:
+        new_job += " If you get a task, its id is the jobId and it brings the answer: do not wait."
     reply_job = f"As {name}-reply, but returns a jobId at once."
     return [
         Tool(name, new, effect, NewThread, block, **blocking),
@@ -150,7 +157,9 @@ async def consult(runtime: Runtime, asked: Task, call: Call) -> Reply:
         sandbox="read-only",
         choice=Choice(model=asked.model, effort=asked.effort),
     )
-    return await calls.run_in_background(runtime, turn, call, detach=asked.detach, stage="bound")
+    return await calls.run_in_background(
+        runtime, turn, call, detach=asked.detach, wake=asked.notify, stage="bound"
+    )
 
 
 class Question(Arguments, forbid_unknown_fields=False):

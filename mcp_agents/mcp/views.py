@@ -1,6 +1,6 @@
 """Records as replies. No I/O happens here."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 
 import msgspec
@@ -19,7 +19,7 @@ from mcp_agents.mcp.budget import (
     fitting,
     size,
 )
-from mcp_agents.mcp.tool import Reply
+from mcp_agents.mcp.tool import Reply, Task
 
 STATUS_MESSAGE_BYTES = 80
 ALSO_IN_TEXT = ("output", "findings", "summary")  # The text of the answer says all that these do.
@@ -55,6 +55,22 @@ def whole(record: Record) -> Json:
 def listing(key: str, items: Sequence[Json], empty: str, **more: object) -> Reply:
     lines = "\n".join(map(as_json, items))
     return Reply(lines or empty, {key: list(items), **more}, summarize(more))
+
+
+def phases(records: Collection[Record]) -> str:
+    ended = sum(record.terminal for record in records)
+    running = (f"{each.id[:8]} {each.phase}" for each in records if not each.terminal)
+    return "; ".join([f"{ended} of {len(records)} jobs have ended", *running])
+
+
+def task(task_id: str, records: Sequence[Record]) -> Task:
+    """The task of these jobs while it works."""
+    message = f"{phases(records)} (mcp-agents watch)"
+    if len(records) == 1:
+        message = f"{records[0].phase} (mcp-agents watch {records[0].id[:8]})"
+    created = min(each.created for each in records)
+    updated = max(each.created + each.elapsed for each in records)
+    return Task(id=task_id, message=message, created=created, updated=updated)
 
 
 def _page(record: Record, offset: int, text: str) -> Json:
@@ -126,11 +142,12 @@ class Views:
         thread = f" Thread {record.thread_id}." if record.thread_id else ""
         return Reply(f"{' '.join(words)}. {data['message']}.{thread} Next: {step}", data)
 
-    def started(self, record: Record) -> Reply:
+    def started(self, record: Record, notice: str | None = None) -> Reply:
         step = self._way_to_collect(record) or self._call("result", jobId=record.id)
         more = {
             "worktree": record.outcome.worktree,
             "warnings": record.outcome.warnings or None,
+            "notify": notice,
             "next": step,
             "watch": f"the user can follow it with: mcp-agents watch {record.id[:8]}",
         }

@@ -9,7 +9,7 @@ need() {
     done
 }
 
-need git-lfs:git-lfs rg:ripgrep
+need git-lfs:git-lfs rg:ripgrep tmux:tmux
 if [ "$(uname)" = Darwin ]; then
     manager=brew
     need redis-check-rdb:redis
