@@ -50,14 +50,9 @@ def _generated(driver: Driver, *, has_archive: bool = False) -> Tools:
     """All but the tools that take a prompt for a thread."""
     name, able = driver.name, driver.capabilities
     tools = [*collecting_tools(name), *job_tools(name), steering_tools.peek_tool(name)]
-<<<<<<< Updated upstream
-    if able.native_review:
-        tools += review_tools(driver)
+    tools += review_tools(driver)
     if "workspace-write" in able.sandboxes:
         tools += change_tools(name)
-=======
-    tools += review_tools(driver)
->>>>>>> Stashed changes
     if able.steer:
         tools.append(steering_tools.steer_tool(name))
     if able.ask:

@@ -21,11 +21,8 @@ from mcp_agents.turns.outcome import Answered, Bound, Changed, Placed, Reviewed,
 from mcp_agents.turns.project import FULL_ACCESS, Project
 from mcp_agents.turns.recorder import Recorder, open_recorder
 from mcp_agents.turns.request import CheckedTurn, terms_for
-<<<<<<< Updated upstream
-from mcp_agents.turns.worktree_setup import run_setup
-=======
 from mcp_agents.turns.review import Review
->>>>>>> Stashed changes
+from mcp_agents.turns.worktree_setup import run_setup
 
 Steer = Callable[[str], Awaitable[str | None]]
 NO_POLICY = "this thread has no stored policy, so it is read-only; forkFrom can change that"
