@@ -18,7 +18,7 @@ from mcp_agents.flags import UsageError
 from mcp_agents.jsonl import FRAME_LIMIT
 from mcp_agents.mcp import announce, connections, providers, token
 from mcp_agents.mcp.projects import open_projects
-from mcp_agents.mcp.server import GONE_KEY, PROJECT_KEY, build_server
+from mcp_agents.mcp.server import DEPTH_KEY, GONE_KEY, PROJECT_KEY, build_server
 from mcp_agents.mcp.token import ROOT_HEADER
 from mcp_agents.settings import Settings
 from mcp_agents.turns.project import Root
@@ -177,7 +177,7 @@ class Daemon:
         modern = headers.get("mcp-protocol-version") in MODERN_PROTOCOL_VERSIONS
         announce.ready(self._settings, "modern" if modern else "legacy")
         # A legacy call runs in its session's task, which would not notice the client leave.
-        scope["mcp_agents.depth"] = peer.depth
+        scope[DEPTH_KEY] = peer.depth
         scope[GONE_KEY] = gone = trio.CancelScope()
         try:
             async with open_companions() as nursery:

@@ -25,8 +25,8 @@ class Projects:
         self.calls = calls
         self._settings = settings
         self._supervisor = supervisor
-        self._runtimes: dict[Root, OnDemand[Runtime]] = {}
-        self._held: set[Root] = set()
+        self._runtimes: dict[tuple[Root, int], OnDemand[Runtime]] = {}
+        self._held: set[tuple[Root, int]] = set()
         daemon = settings.transport == "http"
         self._idle = (daemon and settings.http_runtime_idle_timeout) or math.inf
 
@@ -39,18 +39,21 @@ class Projects:
             raise ToolError("cwd_not_found", message) from None
 
     @asynccontextmanager
-    async def use(self, project: Root) -> AsyncIterator[Runtime]:
-        if project not in self._runtimes:
+    async def use(self, project: Root, depth: int = 0) -> AsyncIterator[Runtime]:
+        """Callers of each depth have a runtime of their own, whose agents are told that depth."""
+        children.callers_depth.set(depth)
+        key = project, depth
+        if key not in self._runtimes:
             start = partial(self._open, project)
-            self._runtimes[project] = OnDemand(self._supervisor, "runtime", start, idle=self._idle)
+            self._runtimes[key] = OnDemand(self._supervisor, "runtime", start, idle=self._idle)
         try:
-            async with self._runtimes[project].use() as runtime:
+            async with self._runtimes[key].use() as runtime:
                 try:
                     yield runtime
                 finally:
-                    if self._idle < math.inf and not (project in self._held or self.calls.closing):
-                        self._held.add(project)
-                        await self._hold(project, runtime)
+                    if self._idle < math.inf and not (key in self._held or self.calls.closing):
+                        self._held.add(key)
+                        await self._hold(key, runtime)
         except TooManyFailures as error:
             raise ToolError("internal_error", f"{error}; {logfile.advice()}") from None
         except trio.ClosedResourceError:
@@ -62,18 +65,18 @@ class Projects:
                 runtime.project.check_depth()
                 await (await runtime.project.agent()).warm_up()
 
-    async def _hold(self, project: Root, runtime: Runtime) -> None:
+    async def _hold(self, key: tuple[Root, int], runtime: Runtime) -> None:
         """Keep the runtime from idling while it has work, or results that are not stored."""
         holding = trio.Event()
 
         async def hold() -> None:
             try:
-                async with self._runtimes[project].use():
+                async with self._runtimes[key].use():
                     holding.set()
                     await runtime.engine.wait_unneeded()
             finally:
                 holding.set()
-                self._held.discard(project)
+                self._held.discard(key)
 
         self._supervisor.spawn("hold", hold)
         with trio.CancelScope(shield=True):

@@ -39,6 +39,7 @@ FORM_KEY = "interaction"
 STRING_ID_MARK = "text/"  # what stdio puts before a string id, for the SDK's eyes only
 # What an HTTP request's ASGI scope carries for us.
 PROJECT_KEY, GONE_KEY = "mcp_agents.project", "mcp_agents.gone"
+DEPTH_KEY = "mcp_agents.depth"
 
 
 class Exchange:
@@ -175,7 +176,10 @@ class Calls:
             with exchange.scope, exchange.send:
                 outcome: Reply | ToolError
                 try:
-                    async with self._projects.use(project) as runtime:
+                    request = exchange.context and exchange.context.request
+                    if request and tool.effect != "reads":  # Polls are spared the search.
+                        call.depth = await request.scope[DEPTH_KEY]()
+                    async with self._projects.use(project, call.depth) as runtime:
                         outcome = await tool.run(runtime, arguments, call)
                 except ToolError as error:
                     outcome = error
@@ -326,5 +330,4 @@ def build_server(provider: Provider, projects: Projects | None) -> Server[Any]:
             server.add_request_handler("tasks/get", TaskParams, requests.get)
             server.add_request_handler("tasks/update", TaskParams, requests.update)
             server.add_request_handler("tasks/cancel", TaskParams, requests.cancel)
-    server.middleware.clear()  # tracing, which nobody reads
     return server

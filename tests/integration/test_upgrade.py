@@ -20,7 +20,8 @@ RELEASE = "55c9a08"
 def old_bridge(world):
     command = ["git", "-c", "safe.directory=*", "archive", RELEASE, "mcp_agents", "supervisors"]
     archive = subprocess.check_output(command, cwd=REPOSITORY)
-    tarfile.open(fileobj=io.BytesIO(archive)).extractall(world.root / "old", filter="data")
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(world.root / "old", filter="data")
     env = world.env | {"PYTHONPATH": str(world.root / "old")}
 
     def open_old(provider, cwd):

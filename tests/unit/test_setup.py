@@ -77,7 +77,8 @@ def test_from_nothing_and_back(home, capsys):
     assert (codex["command"], codex["args"]) == (PROGRAM, ["--provider", "claude"])
     assert {"ANTHROPIC_API_KEY", "ANTHROPIC_MODEL", "XDG_STATE_HOME"} <= set(codex["env_vars"])
     assert "AWS_SECRET_ACCESS_KEY" not in codex["env_vars"]
-    reading = ("ping", "claude-status", "claude-result", "claude-wait", "claude-jobs")
+    suffixes = "status result wait jobs commentary peek thread-list thread-read diff"
+    reading = ("ping", *(f"claude-{suffix}" for suffix in suffixes.split()))
     assert codex["tools"] == {name: {"approval_mode": "approve"} for name in reading}
     assert b"s3cret" not in b"".join(files(home).values())
     assert config(home, "codex").stat().st_mode & 0o777 == 0o600
