@@ -10,7 +10,7 @@ from mcp_agents.errors import InvalidArguments
 from mcp_agents.jobs.runtime import Runtime
 from mcp_agents.mcp import calls, conventions, turn_tools
 from mcp_agents.mcp.tool import Arguments, Call, Reply, Text, Tool
-from mcp_agents.mcp.turn_tools import Cwd, Detach, Model
+from mcp_agents.mcp.turn_tools import Cwd, Detach, Model, Notify
 from mcp_agents.turns.request import TurnRequest
 
 Target = Annotated[
@@ -26,6 +26,7 @@ class _Options(Arguments, kw_only=True):
     model: Model | None = None
     effort: Model | None = None
     detach: Detach = False
+    notify: Notify = False
 
     def request_in(self, cwd: str | None, usual: Choice) -> TurnRequest:
         """A review is read-only, whatever its thread may do."""
@@ -74,7 +75,9 @@ async def review(runtime: Runtime, asked: Review | ReviewOfThread, call: Call) -
 
 async def start_review(runtime: Runtime, asked: Review | ReviewOfThread, call: Call) -> Reply:
     turn = await _request(runtime, asked)
-    return await calls.run_in_background(runtime, turn, call, detach=asked.detach)
+    return await calls.run_in_background(
+        runtime, turn, call, detach=asked.detach, wake=asked.notify
+    )
 
 
 def review_tools(driver: Driver) -> list[Tool[Any]]:
