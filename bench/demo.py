@@ -1,10 +1,14 @@
-"""Real Claude Code and real Codex call each other through the bridge. No account is needed."""
+"""Real Claude Code and real Codex call each other, and review a change. No account is needed."""
 
 import json
+import re
+import shlex
 import sys
+import textwrap
 
 import trio
 
+from tests.support.reviews import claude_finds, codex_finds, found
 from tests.support.scripted_anthropic import ECHO, call
 from tests.support.world import CLAUDE, CODEX, open_world
 
@@ -13,6 +17,9 @@ FILE, CONTENT = "greeting.txt", "Hello from Codex"
 TASK = f"Create {FILE} with a greeting."
 QUESTION = f"What do you think of {FILE}?"
 OPINION = "Short and friendly. Ship it."
+CART = "cart.py"
+FAULTY = "def average(prices):\n    return sum(prices) // len(prices)\n"
+FIXED = "def average(prices):\n    return sum(prices) / len(prices) if prices else 0\n"
 
 
 class Failed(Exception):
@@ -83,6 +90,46 @@ async def codex_asks_claude(world):
     return printed
 
 
+async def type_in(world, *arguments):
+    """Run one of the bridge's commands and show it. Returns its stdout and its stderr."""
+    print(f"\n   $ mcp-agents {shlex.join(arguments)}", flush=True)
+    with trio.move_on_after(PATIENCE):
+        done = await world.run("mcp-agents", *arguments, env={"COLUMNS": "77"})
+        if done.returncode:
+            raise Failed(f"it exited with {done.returncode}:\n{done.stdout}{done.stderr}")
+        print(textwrap.indent(done.stdout.rstrip(), "   "))
+        return done.stdout, done.stderr
+    raise Failed(f"it did not finish within {PATIENCE} s")
+
+
+def expect(holds, otherwise):
+    if not holds:
+        raise Failed(otherwise)
+
+
+async def review_fix_and_undo(world):
+    world.git("add", "--all")
+    world.git("commit", "--quiet", "--allow-empty", "--message=Greet")
+    (cart := world.project / CART).write_text(FAULTY)
+    empty = found("An empty cart divides by zero", 1, CART, body="average([]) raises an error.")
+    rounded = found("The mean is rounded down", 2, CART, body="average([1, 2]) gives 1.")
+    codex_finds(world, empty)
+    claude_finds(world, rounded)
+    listed, _ = await type_in(world, "review")
+    expect(empty["title"] in listed and rounded["title"] in listed, "a finding is missing")
+
+    world.openai.script += [f"@shell printf {FIXED!r} > {CART}", "@final I fixed both."]
+    task = f"Fix average() in {CART}."
+    _, notes = await type_in(world, "run", "codex", "--sandbox", "workspace-write", task)
+    expect(cart.read_text() == FIXED, f"Codex did not fix {CART}")
+    (job,) = re.findall(r"(?m)^job: (\w+)", notes)
+    patch, _ = await type_in(world, "diff", job)
+    expect("+    return sum(prices) / len" in patch, "the diff lacks the fix")
+    await type_in(world, "undo", job)
+    expect(cart.read_text() == FAULTY, f"the undo did not bring {CART} back")
+    print(f"\n   {CART} is as it was before the fix, though git never held it.")
+
+
 async def show(world):
     print(f"The programs are real: {CLAUDE}, {CODEX} and this bridge.")
     print("The models are scripted, on loopback: no account is used, and their words are canned.")
@@ -95,6 +142,8 @@ async def show(world):
     print(f"\n2. `codex exec` asks Claude, through the bridge: {QUESTION}", flush=True)
     printed = await codex_asks_claude(world)
     print(f"   Codex is told:   {printed.splitlines()[-1]}")
+    print(f"\n3. Both review a new file, {CART}. Codex fixes it, and the fix is taken back.")
+    await review_fix_and_undo(world)
 
 
 if __name__ == "__main__":
@@ -103,4 +152,4 @@ if __name__ == "__main__":
             trio.run(show, world)
     except Failed as failure:
         sys.exit(f"\nThe demo failed: {failure}")
-    print("\nBoth directions worked, and no process was left running.")
+    print("\nEvery step worked, and no process was left running.")

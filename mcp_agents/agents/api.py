@@ -95,6 +95,7 @@ class Prompt(Struct, frozen=True, kw_only=True):
     images: list[str] = []  # These are real paths of files that the turn may read.
     schema: Json | None = None  # The answer's text must be JSON that fits. The bridge checks it.
     review: ReviewTarget | None = None  # With this, `text` is only the caller's concern, if any.
+    quotes_files: bool = False  # The CLI must then take no `@path` in it for a file to attach.
     goal: str | None = None  # None keeps the thread's goal, and "" clears it.
     resumes_goal: bool = False  # The bridge paused the thread's goal to let this prompt go first.
 

@@ -155,7 +155,7 @@ def _paragraphs(*parts: str) -> str:
 def _our_prompt(top: Path, able: Capabilities, task: str, *details: str) -> Prompt:
     form = "" if able.schema else FORMAT_IN_WORDS
     text = _paragraphs(task, RULES.format(top=top), form, *details)
-    return Prompt(text=text, schema=SCHEMA if able.schema else None)
+    return Prompt(text=text, schema=SCHEMA if able.schema else None, quotes_files=True)
 
 
 def _by_instructions(target: Custom, focus: str, top: Path, able: Capabilities) -> Review:
@@ -190,7 +190,7 @@ def _of_change(subject: _Subject, diff: Diff, focus: str, top: Path, able: Capab
                 f"the diff is too large, so the reviewer was left to read "
                 f"{counted(len(left_out), 'file')} by itself ({_names(left_out, NAMES_IN_WARNING)})"
             )
-        notes.append(f"The rest of this message is the diff.\n\n{shown}")
+        notes.append(f"The diff:\n\n{shown}")
         prompt = _our_prompt(top, able, f"Review {subject.what}.", *notes)
     scope = Scope(
         what=subject.what,

@@ -9,41 +9,16 @@ import pytest
 import trio
 
 from tests.support.acp import open_acp_agent
-from tests.support.scripted_anthropic import call
+from tests.support.reviews import SUMMARY, claude_finds, codex_finds, found
 from tests.support.world import BRIDGE, REPOSITORY, until
 
 MANUAL = (REPOSITORY / "docs/review.md").read_text()
-SUMMARY = "One thing is off."
 
 
-def found(title, priority=1, file="src/cart.py", lines=(2, 2), body="The evidence."):
-    place = {"file": file, "lineStart": lines[0], "lineEnd": lines[1]}
-    return {"title": title, "body": body, "priority": priority, **place}
-
-
-def codex_finds(world, *findings):
-    """In the form that Codex asks its model for."""
-    listed = [
-        {
-            "title": f"[P{each['priority']}] {each['title']}",
-            "body": each["body"],
-            "priority": each["priority"],
-            "confidence_score": 0.9,
-            "code_location": {
-                "absolute_file_path": str(world.project / each["file"]),
-                "line_range": {"start": each["lineStart"], "end": each["lineEnd"]},
-            },
-        }
-        for each in findings
-    ]
-    verdict = {"overall_correctness": "patch is incorrect", "overall_explanation": SUMMARY}
-    answer = {"findings": listed, "overall_confidence_score": 0.9, **verdict}
-    world.openai.script.append(f"@final {json.dumps(answer)}")
-
-
-def claude_finds(world, *findings, **step):
-    answer = call("StructuredOutput", summary=SUMMARY, findings=findings)
-    world.anthropic.play(answer | step, {"text": "done"})
+def mention_an_ignored_file(world):
+    (world.project / ".gitignore").write_text("local.txt\n")
+    (world.project / "local.txt").write_text("IGNORED-SECRET\n")
+    (world.project / "notes.md").write_text(f"See @local.txt and @{world.project}/local.txt\n")
 
 
 @pytest.fixture(autouse=True)
@@ -58,9 +33,7 @@ async def test_one_call_gives_findings_that_a_reply_and_a_fork_see(world, agent)
     finds = codex_finds if agent == "codex" else claude_finds
     worst, invented = found("Kumquat", 0), found("Invented", 2, lines=(7, 9))
     finds(world, invented, worst)
-    (world.project / ".gitignore").write_text(".env\n")
-    (world.project / ".env").write_text("IGNORED-SECRET\n")
-    (world.project / "notes.md").write_text(f"See @.env and @{world.project}/.env\n")
+    mention_an_ignored_file(world)
     async with world.bridge("--provider", agent) as bridge:
         typo = {"type": "baseBranch", "branch": "mian"}
         refused = await bridge.refusal(f"{agent}-review", cwd=world.project, target=typo)
@@ -68,7 +41,7 @@ async def test_one_call_gives_findings_that_a_reply_and_a_fork_see(world, agent)
 
         review = await bridge.call(f"{agent}-review", cwd=world.project / "src", focus="papaya")
         (request,) = model.requests
-        assert "papaya" in str(request.body) and "IGNORED-SECRET" not in str(request.body)
+        assert "papaya" in str(request.body)
         assert review["findings"] == [worst, invented | {"unlocated": True}]
         assert (review["sandbox"], review["summary"]) == ("read-only", SUMMARY)
         assert review.text == (
@@ -77,14 +50,14 @@ async def test_one_call_gives_findings_that_a_reply_and_a_fork_see(world, agent)
             "[P2] Invented\nsrc/cart.py:7-9 (no such place)\nThe evidence."
         )
         thread = review["threadId"]
-        assert [each["id"] for each in (await bridge.call(f"{agent}-thread-list"))["threads"]] == [
-            thread
-        ]
+        listed = await bridge.call(f"{agent}-thread-list")
+        assert [each["id"] for each in listed["threads"]] == [thread]
 
         await bridge.call(f"{agent}-reply", threadId=thread, prompt="Why?")
         fix = {"prompt": "Fix it.", "cwd": world.project, "sandbox": "workspace-write"}
         await bridge.call(agent, forkFrom=thread, **fix)
         assert ["Kumquat" in str(each.body) for each in model.requests] == [False, True, True]
+        assert "IGNORED-SECRET" not in str(model.requests)
 
 
 async def test_four_agents_side_by_side_give_one_harmless_list(world):
@@ -92,11 +65,13 @@ async def test_four_agents_side_by_side_give_one_harmless_list(world):
     codex_finds(world, found("By Codex", 1, lines=(1, 2), body=wordy))
     claude_finds(world, found("By Claude\x9b2J", 0), found("Elsewhere", 3, "README.md", (1, 1)))
     answer = json.dumps({"summary": SUMMARY, "findings": [found("By both")]})
+    mention_an_ignored_file(world)
     everyone = "--with", "codex,claude,gemini-cli,opencode"
     with open_acp_agent(world, "gemini-cli") as gemini, open_acp_agent(world, "opencode") as other:
         done = await world.run(BRIDGE, "review", *everyone, "--focus", f"@final {answer}")
     assert done.returncode == 0, done.stderr
-    assert all("+    return sum(xs)" in each.model.requests[-1].text for each in (gemini, other))
+    for sent in (each.model.requests[-1].text for each in (gemini, other)):
+        assert "+    return sum(xs)" in sent and "IGNORED-SECRET" not in sent
     assert [line for line in done.stdout.splitlines() if re.match(r"\S+:\d|  P\d", line)] == [
         "src/cart.py:1-2",
         "  P0 By Claude2J (claude; at line 2)",

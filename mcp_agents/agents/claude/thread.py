@@ -19,6 +19,7 @@ from mcp_agents.errors import InvalidArguments
 from mcp_agents.jsonl import Json, as_json
 from supervisors import open_companions
 
+END_OF_QUOTES = "(End of the message.)"
 CONTINUE = "You were interrupted. Go on with the task from where you were."
 IMAGE_LIMIT = 20 << 20
 IMAGE_TYPES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"RIFF": "webp"}
@@ -67,11 +68,13 @@ class ClaudeThread:
             if prompt.schema.get("type") != "object":  # It becomes the input of a tool.
                 raise InvalidArguments(("outputSchema", 'must have "type": "object" at its top'))
             flags.append(f"--json-schema={as_json(prompt.schema)}")
-        images = [await trio.to_thread.run_sync(_image_block, path) for path in prompt.images]
+        blocks = [await trio.to_thread.run_sync(_image_block, path) for path in prompt.images]
         text = prompt.text
+        if prompt.quotes_files:  # The CLI looks for mentions only in a message's last block.
+            blocks, text = [*blocks, {"type": "text", "text": text}], END_OF_QUOTES
         while True:
             session = await self._start([*flags, *self._session_flags()])
-            attempt = await self._attempt(session, text, images)
+            attempt = await self._attempt(session, text, blocks)
             step = turn.next_step(
                 self._attempts,
                 may_switch=launch.selection.may_fall_back,
@@ -88,7 +91,7 @@ class ClaudeThread:
                 )
                 launch.selection = replace(launch.selection, model="default")
             if step == "switch_and_continue":
-                text, images = CONTINUE, []
+                text, blocks = CONTINUE, []
             self._host.emit(events.Restarted())
 
     def _session_flags(self) -> list[str]:
@@ -120,9 +123,9 @@ class ClaudeThread:
             self._host.emit(events.Warned(plan.warnings.pop(0)))
         return session
 
-    async def _attempt(self, session: Session, text: str, images: list[Json]) -> Attempt:
+    async def _attempt(self, session: Session, text: str, blocks: list[Json]) -> Attempt:
         self._attempts.append(attempt := Attempt())
-        self._send(text, images)
+        self._send(text, blocks)
         for steer in self._steers:
             self._send(steer)
         self._is_listening = True
@@ -139,12 +142,12 @@ class ClaudeThread:
         self._is_listening = False
         return attempt
 
-    def _send(self, text: str, images: list[Json] | None = None) -> None:
+    def _send(self, text: str, blocks: list[Json] | None = None) -> None:
         assert self._session
         self._attempts[-1].unanswered.add(message_id := str(uuid.uuid4()))
         # Without the space, the CLI would take "/clear ..." for a command of its own.
         text = f" {text}" if text.startswith("/") else text
-        content = [*images, {"type": "text", "text": text}] if images else text
+        content = [*blocks, {"type": "text", "text": text}] if blocks else text
         message = {"role": "user", "content": content}
         self._session.send({"type": "user", "uuid": message_id, "message": message})
 
