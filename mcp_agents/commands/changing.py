@@ -10,7 +10,7 @@ import trio
 
 from mcp_agents import flags, layout, workspace
 from mcp_agents.commands import display, terminal
-from mcp_agents.commands.run import follow, quieten_the_bridge
+from mcp_agents.commands.run import follow
 from mcp_agents.commands.usage import Parser
 from mcp_agents.jobs import changes
 from mcp_agents.jobs.job import Job
@@ -30,7 +30,7 @@ async def open_runtime_of(store: Store, options: argparse.Namespace) -> AsyncIte
     if store.provider == "codex" and options.codex_state_root:
         given.append(f"--codex-state-root={options.codex_state_root}")
     root = layout.repository_served(store.path.parent) or Path.cwd()
-    quieten_the_bridge()
+    display.quieten_the_bridge()
     async with open_runtime(flags.parse(given, os.environ), Root(root)) as runtime:
         yield runtime
 
@@ -46,7 +46,7 @@ def main_for_worktree(verb: str, about: str, start: Start, arguments: list[str])
         if options.job.startswith(BRANCH_PREFIX):
             worktree = await _on_branch(options.job)
             root = Root(Path(worktree.origin))
-            quieten_the_bridge()
+            display.quieten_the_bridge()
             async with open_runtime(flags.parse([], os.environ), root) as runtime:
                 return await see_through(await start(runtime, verb, worktree))
         head, store = await jobs.locate(options.job)
