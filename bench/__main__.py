@@ -10,13 +10,14 @@ import traceback
 
 import trio
 
-from bench import load, measure, servers, starts, tools, turns
+from bench import load, measure, servers, starts, tools, turns, work
 from tests.support.world import CLAUDE, CODEX, open_world
 
 PATIENCE = 600
 TARGETS = (
-    *(starts.launch, starts.loaded, starts.first, starts.stored),
-    *(turns.warm, turns.events, turns.large, turns.cancel, turns.detach, turns.changes),
+    *(starts.launch, work.first, work.warm, work.late, work.claude, work.commands),
+    *(starts.loaded, starts.stored),
+    *(turns.events, turns.large, turns.cancel, turns.detach, turns.changes),
     *(load.polling, load.soak, turns.cost),
 )
 SECTIONS = {section.__name__: section for section in TARGETS} | tools.SECTIONS

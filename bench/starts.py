@@ -7,9 +7,9 @@ from functools import partial
 
 from bench import servers
 from bench.measure import Row, memory, race
-from bench.servers import DIRECT, ERAS, PEERS, PROVIDERS, RELEASE, open_direct
+from bench.servers import ERAS, PEERS, PROVIDERS
 from mcp_agents import state
-from mcp_agents.providers.codex.launch import INDEXED
+from mcp_agents.agents.codex.launch import INDEXED
 from tests.support.codex import ask
 
 STORED = 5000
@@ -57,26 +57,6 @@ async def _first_answer(world, project, samples):
             bridge = await stack.enter_async_context(servers.launch(world, "codex", cwd=project))
             await bridge.request("tools/list")
             assert (await bridge.call("codex", **ask(world, cwd=project))).text == "OK"
-
-
-async def first(world):
-    async def direct(kind, samples):
-        async with AsyncExitStack() as stack:
-            with samples.timing(kind):
-                codex = await stack.enter_async_context(open_direct(world, kind))
-                thread_id = await codex.start_thread(str(world.project))
-                assert await codex.ask(thread_id, "Hello") == "OK"
-
-    async def import_sdk(samples):
-        with samples.timing("import"):  # Tearing the interpreter down is no part of it.
-            done = await world.run(RELEASE / "python", "-c", "import mcp, os; os._exit(0)")
-        assert done.returncode == 0, done.stderr
-
-    bridge = partial(_first_answer, world, world.project)
-    got = await race(9, [bridge, import_sdk, *(partial(direct, kind) for kind in DIRECT)])
-    for kind, label in DIRECT.items():
-        allowed, against = got[kind] + got["import"], f"{label} ({got[kind]:.0f}) + `import mcp`"
-        yield Row("Launch to first answer", got[world.project], allowed, "ms", against, most=1)
 
 
 async def _crowd(world, project):

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +12,6 @@ import trio
 
 from bench import servers
 from bench.measure import MIB, Row, Samples, memory, race
-from bench.servers import DIRECT, open_direct
 from supervisors import open_companions
 from tests.support.codex import ask, finish, running
 from tests.support.scripted_anthropic import bash, directive
@@ -22,36 +21,6 @@ FLOOD = Path(__file__).with_name("flood.py")
 EVENTS, FILES = 2_000_000, 50_000
 PHRASE = 'A "quoted" déjà vu: 好的, fine.'
 ENDLESS = "tail -f /dev/null"
-
-
-async def warm(world):
-    async def through_bridge(samples):
-        with samples.timing(("new thread", "bridge")):
-            first = await bridge.call("codex", **ask(world))
-        with samples.timing(("reply", "bridge")):
-            second = await bridge.call("codex-reply", threadId=first["threadId"], prompt="More")
-        assert first.text == second.text == "OK"
-
-    async def direct(kind, codex, samples):
-        with samples.timing(("new thread", kind)):
-            first = await codex.ask(thread := await codex.start_thread(str(world.project)), "Hello")
-        with samples.timing(("reply", kind)):
-            second = await codex.ask(thread, "More")
-        await codex.request("thread/unsubscribe", threadId=thread)
-        assert first == second == "OK"
-
-    async with servers.launch(world, "codex") as bridge, AsyncExitStack() as stack:
-        drivers = {
-            kind: await stack.enter_async_context(open_direct(world, kind)) for kind in DIRECT
-        }
-        got = await race(
-            21, [through_bridge, *(partial(direct, *each) for each in drivers.items())]
-        )
-    for turn in ("new thread", "reply"):
-        for kind, label in DIRECT.items():
-            ours, basis = got[turn, "bridge"], got[turn, kind]
-            most = max(1.1, 1 + 5 / basis)
-            yield Row(f"Warm read-only turn: {turn}", ours, basis, "ms", label, most=most)
 
 
 def _stand_in(world, name):
@@ -89,11 +58,6 @@ async def large(world):
     whole = 9 * MIB // len(PHRASE.encode())
     counts = 1, whole // 4, whole
 
-    async def direct(count, samples):
-        thread = await codex.start_thread(str(world.project))
-        with samples.timing(("direct", count)):
-            assert await codex.ask(thread, f"@repeat {count} {PHRASE}") == PHRASE * count
-
     async def paged(count, samples):
         with samples.timing(("paged", count)):
             job = await bridge.call("codex-start", **ask(world, f"@repeat {count} {PHRASE}"))
@@ -109,18 +73,16 @@ async def large(world):
         linear = fixed + 4 * (quarter - fixed)
         return Row(f"A 9 MiB answer: {label}", full, linear, "ms", "linear from 2.25 MiB", most)
 
-    async with servers.launch(world, "codex") as bridge, open_direct(world, "profile") as codex:
+    async with servers.launch(world, "codex") as bridge:
         once = Samples()  # These take too long to repeat.
         for count in (1, *counts):
-            await direct(count, once)
             await paged(count, once)
     real = {name: values[-1] for name, values in once.items()}
     _stand_in(world, "codex")
     async with servers.launch(world, "codex") as bridge:
         got = await race(5, [partial(paged, count) for count in counts])
     yield row("stand-in, paged", got, "paged")
-    yield row("real Codex, paged", real, "paged")
-    yield row("real Codex with no bridge", real, "direct", most=None)
+    yield row("real Codex, paged", real, "paged", most=None)
 
 
 def _alive(process):
