@@ -75,6 +75,12 @@ async def claude() -> AsyncIterator[Finding]:
         yield finding
 
 
+async def optional_agent(provider: str) -> AsyncIterator[Finding]:
+    """Its driver names a missing or old CLI, and a sandbox that cannot start."""
+    for finding in await turn_checks.turns(provider):
+        yield finding
+
+
 async def private_state() -> AsyncIterator[Finding]:
     root = state.state_root()
     nearest = next(path for path in (root, *root.parents) if os.path.exists(path))

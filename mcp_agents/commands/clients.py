@@ -6,10 +6,11 @@ import shlex
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mcp_agents import flags
+from mcp_agents.agents.acp import user as acp_user
 from mcp_agents.agents.claude.user import settings_env
 from mcp_agents.agents.codex import user as codex_user
 from mcp_agents.children import DEPTH_VARIABLE
@@ -36,10 +37,17 @@ FORWARDED = (
 # and these if they are set now, some only for a Claude that runs on that cloud.
 FORWARDED_IF_SET = {
     "": r"ANTHROPIC_\w+|CLAUDE_CODE_(USE|SKIP|DISABLE|CLIENT)_\w+|(https?|no)_proxy"
-    r"|DISABLE_(TELEMETRY|AUTOUPDATER|ERROR_REPORTING)|SSL_CERT_(FILE|DIR)",
+    r"|DISABLE_(TELEMETRY|AUTOUPDATER|ERROR_REPORTING)|SSL_CERT_(FILE|DIR)"
+    r"|GEMINI_CLI_HOME|XDG_CONFIG_HOME|OPENCODE_CONFIG(_DIR)?",
     "CLAUDE_CODE_USE_BEDROCK": r"AWS_\w+",
     "CLAUDE_CODE_USE_VERTEX": r"CLOUD_ML_REGION|GOOGLE_\w+|GCLOUD_PROJECT|VERTEX_\w+",
     "CLAUDE_CODE_USE_FOUNDRY": r"AZURE_\w+",
+}
+# These agents are registered only when asked for. Each has a daemon's port, and further variables.
+OPTIONAL_PORTS = {"gemini-cli": 8767, "opencode": 8768}
+OPTIONAL_VARIABLES = {
+    "gemini-cli": r"GEMINI_\w+|GOOGLE_\w+",
+    "opencode": r"(OPENCODE|AWS|AZURE|GOOGLE)_\w+|\w+_API_KEY|XDG_CACHE_HOME",
 }
 # How a command that starts this program, or the original, begins. A later word proves nothing.
 OUR_COMMAND = re.compile(
@@ -66,8 +74,23 @@ class Client:
     def keys(self) -> tuple[str, str]:
         return self.table, self.server
 
+    @property
+    def is_claude(self) -> bool:
+        return self.name == "claude"
+
+    @property
+    def title(self) -> str:
+        """What `doctor` calls the entry."""
+        return f"{self.name} {self.server}" if self.provider in OPTIONAL_PORTS else self.name
+
+    def serving(self, provider: str | None) -> "Client":
+        """The same client, with the entry of an optional agent in place of its usual one."""
+        if provider is None:
+            return self
+        return replace(self, server=provider, provider=provider, port=OPTIONAL_PORTS[provider])
+
     def config(self, scope: str) -> ConfigFile:
-        if self is CODEX:
+        if not self.is_claude:
             home = codex_user.locate() if scope == "user" else Path.cwd() / ".codex"
             return TomlFile(home / "config.toml")
         if scope == "project":
@@ -85,7 +108,7 @@ class Client:
             return os.environ.get(found[1], found[0] if found[2] is None else found[2])
 
         return (
-            re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", value, str(text)) if self is CLAUDE else str(text)
+            re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", value, str(text)) if self.is_claude else str(text)
         )
 
     def command(self, entry: Json) -> list[str]:
@@ -127,6 +150,17 @@ CODEX = Client(
 CLIENTS = {client.name: client for client in (CLAUDE, CODEX)}
 
 
+def optional_entries(scope: str) -> list[Client]:
+    """Those that the user has asked for. The check of the usual entry reports a broken file."""
+    found = []
+    for provider in OPTIONAL_PORTS:
+        for client in (each.serving(provider) for each in CLIENTS.values()):
+            with suppress(flags.UsageError):
+                if client.is_ours(client.config(scope).get(client.keys) or {}):
+                    found.append(client)
+    return found
+
+
 def claude_settings(scope: str) -> ConfigFile:
     home = os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude"
     return JsonFile(Path(home if scope == "user" else Path.cwd() / ".claude", "settings.json"))
@@ -150,12 +184,17 @@ def longest_call(settings: Settings) -> float:
     return (settings.timeout or LONGEST_CALL) + settings.cancel_grace
 
 
-def forwarded(environment: Mapping[str, str] | None = None) -> list[str]:
+def forwarded(environment: Mapping[str, str] | None = None, provider: str = "claude") -> list[str]:
     environment = os.environ if environment is None else environment
     switches = dict(environment)
     with suppress(ToolError):  # A turn, and doctor, name a broken settings file.
         switches |= settings_env()
     wanted = [names for key, names in FORWARDED_IF_SET.items() if not key or switches.get(key)]
+    if provider in OPTIONAL_VARIABLES:
+        wanted.append(OPTIONAL_VARIABLES[provider])
+    if provider == "opencode":
+        with suppress(ToolError):
+            wanted += map(re.escape, acp_user.opencode_variables())
     present = sorted(name for name in environment if re.fullmatch("|".join(wanted), name))
     return list(dict.fromkeys((*FORWARDED, *present)))
 

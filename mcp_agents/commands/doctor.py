@@ -11,7 +11,7 @@ import msgspec
 import trio
 
 from mcp_agents.commands import checks, codex_daemon, display, entry_checks
-from mcp_agents.commands.clients import CLIENTS
+from mcp_agents.commands.clients import CLIENTS, SCOPES, optional_entries
 from mcp_agents.commands.findings import Finding
 from mcp_agents.commands.usage import Parser, show
 
@@ -20,8 +20,11 @@ MARGIN = 26
 
 
 async def _examine() -> list[Finding]:
-    groups = [checks.codex(), checks.claude(), checks.private_state()]
-    groups += [entry_checks.entries(client) for client in CLIENTS.values()]
+    optional = dict.fromkeys(client for scope in SCOPES for client in optional_entries(scope))
+    groups = [checks.codex(), checks.claude()]
+    groups += map(checks.optional_agent, dict.fromkeys(client.provider for client in optional))
+    groups.append(checks.private_state())
+    groups += [entry_checks.entries(client) for client in (*CLIENTS.values(), *optional)]
     groups.append(codex_daemon.check())
     found: list[list[Finding]] = [[] for _ in groups]
 

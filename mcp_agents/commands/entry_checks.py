@@ -13,7 +13,7 @@ import trio
 
 from mcp_agents import __version__, children, jsonrpc
 from mcp_agents.commands import checks, clients
-from mcp_agents.commands.clients import CLAUDE, CODEX, Client
+from mcp_agents.commands.clients import Client
 from mcp_agents.commands.findings import SECONDS_FOR_A_CHECK, Finding, failure
 from mcp_agents.flags import UsageError
 from mcp_agents.jsonl import Json
@@ -34,7 +34,7 @@ class Failed(Exception):
 def _environment(client: Client, entry: Json) -> dict[str, str]:
     """What the client would give the command."""
     passed = [*CODEX_PASSES.split(), *entry.get("env_vars", ())]
-    inherited = {k: v for k, v in os.environ.items() if client is CLAUDE or k in passed}
+    inherited = {k: v for k, v in os.environ.items() if client.is_claude or k in passed}
     return inherited | {k: client.expand(v) for k, v in entry.get("env", {}).items()}
 
 
@@ -119,8 +119,10 @@ def _is_as_setup_writes(client: Client, entry: Json, argv: list[str]) -> bool:
 
 
 async def _entry(client: Client, scope: str, entry: Json) -> AsyncIterator[Finding]:
-    name, settings = f"{client.name} entry", client.settings(entry)
+    name, settings = f"{client.title} entry", client.settings(entry)
     setup = f"mcp-agents setup {client.name}"
+    if client.provider in clients.OPTIONAL_PORTS:
+        setup += f" --provider {client.provider}"
     if scope == "project":
         setup += " --scope project"
     if scope == "local":  # Not removed and made anew: one of its flags may limit the agent.
@@ -154,21 +156,24 @@ async def _entry(client: Client, scope: str, entry: Json) -> AsyncIterator[Findi
         enough = settings.provider == "claude" and timeout >= turn
         if enough:
             detail += "; enough for claude_code, claude and claude-reply, not claude-wait"
-        yield Finding(f"{client.name} timeout", "warn" if enough else "fail", detail, setup)
+        yield Finding(f"{client.title} timeout", "warn" if enough else "fail", detail, setup)
     else:
-        yield Finding(f"{client.name} timeout", "ok", f"{timeout:g} s, for calls of {needed:g} s")
-    if client is CODEX and "url" not in entry:
+        yield Finding(f"{client.title} timeout", "ok", f"{timeout:g} s, for calls of {needed:g} s")
+    if not client.is_claude and "url" not in entry:
         given = _environment(client, entry)
-        if lost := [v for v in clients.forwarded() if os.environ.get(v) and v not in given]:
-            yield Finding("codex variables", "fail", f"not forwarded: {', '.join(lost)}", setup)
+        wanted = clients.forwarded(provider=client.provider)
+        if lost := [v for v in wanted if os.environ.get(v) and v not in given]:
+            yield Finding(
+                f"{client.title} variables", "fail", f"not forwarded: {', '.join(lost)}", setup
+            )
         else:
-            yield Finding("codex variables", "ok", "forwarded")
+            yield Finding(f"{client.title} variables", "ok", "forwarded")
 
 
 async def entries(client: Client) -> AsyncIterator[Finding]:
-    name, seen = f"{client.name} entry", set()
+    name, seen = f"{client.title} entry", set()
     places = [("user", "user", ()), ("project", "project", ())]
-    local = [("local", "user", ("projects", str(Path.cwd())))] if client is CLAUDE else []
+    local = [("local", "user", ("projects", str(Path.cwd())))] if client.is_claude else []
     for scope, stored_in, prefix in [*places, *local]:
         keys = (*prefix, *client.keys)
         try:
@@ -181,7 +186,7 @@ async def entries(client: Client) -> AsyncIterator[Finding]:
             if client.is_ours(entry):
                 async for finding in _entry(client, scope, entry):
                     yield finding
-            else:
+            elif client.provider not in clients.OPTIONAL_PORTS:
                 detail = f"{scope} scope: the server named {client.server} is not mcp-agents"
                 yield Finding(name, "warn", detail, f"mcp-agents setup {client.name} --force")
         except UsageError as error:

@@ -8,7 +8,7 @@ from argparse import Namespace
 
 from mcp_agents import flags
 from mcp_agents.commands import clients, codex_daemon, skills
-from mcp_agents.commands.clients import CLAUDE, CLIENTS, HEADER_KEYS, Client
+from mcp_agents.commands.clients import CLIENTS, HEADER_KEYS, Client
 from mcp_agents.commands.config_file import ConfigFile
 from mcp_agents.commands.skills import SkillFile
 from mcp_agents.commands.usage import Parser, show
@@ -46,11 +46,11 @@ def _bridge_flags(client: Client, old: Json, given: list[str]) -> list[str]:
 
 def _check_given_flags(given: list[str], chosen: list[Client]) -> None:
     for flag, _, _ in flags.split(given):
-        takers = [client for client in chosen if client.provider in flags.providers_of(flag)]
+        takers = {client.provider for client in chosen} & set(flags.providers_of(flag))
         if flag.name in ("--provider", "--transport", "--http-port", "--http-token-file"):
             raise UsageError(f"{flag.name} cannot follow --; see mcp-agents setup --help")
         if not takers:
-            served = ", ".join(client.provider for client in chosen)
+            served = ", ".join(dict.fromkeys(client.provider for client in chosen))
             raise UsageError(f"{flag.name} is not a flag of --provider {served}; leave it out")
         if len(takers) > 1 and flag.setting in ("model", "effort", "allowed_models"):
             raise UsageError(f"{flag.name} suits only one agent; name the client whose entry it is")
@@ -93,12 +93,12 @@ def _entry(client: Client, file: ConfigFile, options: Namespace, notes: list[str
         entry = _over_stdio(client, old, words, notes)
     if client.timeout(old) < (needed := clients.longest_call(settings)):
         entry[client.timeout_key] = math.ceil(needed + MARGIN) * client.ticks
-    if client is CLAUDE:
+    if client.is_claude:
         return {"type": ""} | entry | {"type": "http" if http else "stdio"}
     if not http:
         notes.append(codex_daemon.advice())
         listed = file.get((*client.keys, "env_vars"), list) if ours else None
-        entry["env_vars"] = _merged(listed, clients.forwarded())
+        entry["env_vars"] = _merged(listed, clients.forwarded(provider=client.provider))
     tools = entry["tools"] = dict((ours and file.get((*client.keys, "tools"))) or {})
     for name in _reading_tools(client):
         own = file.get((*client.keys, "tools", name)) if ours else None
@@ -116,8 +116,10 @@ def _plan(client: Client, options: Namespace, notes: list[str]) -> list[ConfigFi
     file.set(client.keys, None if options.remove else _entry(client, file, options, notes))
     if options.scope == "project" and not options.remove:
         notes.append(PROJECT_NOTES[client.name])
-    skill_files = skills.plan(client, options.scope, notes, remove=options.remove)
-    if client is not CLAUDE:
+    skill_files = []
+    if not options.provider:  # The skills come and go with the usual entry.
+        skill_files = skills.plan(client, options.scope, notes, remove=options.remove)
+    if not client.is_claude:
         return [file, *skill_files]
     settings, keys = clients.claude_settings(options.scope), ("permissions", "allow")
     rules = [f"mcp__{client.server}__{name}" for name in _reading_tools(client)]
@@ -134,6 +136,7 @@ def _options(arguments: list[str]) -> Namespace:
     parser = Parser("setup", about)
     add = parser.add_argument
     add("client", nargs="?", choices=CLIENTS, help="default: each one that is installed")
+    add("--provider", choices=clients.OPTIONAL_PORTS, help="this agent, instead of the usual one")
     add("--scope", choices=clients.SCOPES, default="user", help="default: user")
     add("--stdio", action="store_true", help="let the client start the bridge; a new entry does")
     add("--http", action="store_true", help="connect to a daemon that you run")
@@ -150,7 +153,7 @@ def _options(arguments: list[str]) -> Namespace:
     given = {"--http-port": options.http_port, "--http-token-file": options.http_token_file}
     words = [f"{flag}={value}" for flag, value in given.items() if value is not None]
     flags.parse(words, os.environ)
-    if options.http_port and not options.client:
+    if options.http_port and not (options.client or options.provider):
         raise UsageError("each client has a daemon of its own, so --http-port needs its name")
     options.http |= bool(words)
     if options.http and options.stdio:
@@ -163,9 +166,10 @@ def main(arguments: list[str]) -> int:
     installed = [name for name in CLIENTS if options.remove or shutil.which(name)]
     if not (names := [options.client] if options.client else installed):
         raise UsageError("neither claude nor codex is on PATH; install one, or name it")
-    _check_given_flags(options.flags, [CLIENTS[name] for name in names])
+    chosen = [CLIENTS[name].serving(options.provider) for name in names]
+    _check_given_flags(options.flags, chosen)
     notes: list[str] = []
-    files = [file for name in names for file in _plan(CLIENTS[name], options, notes)]
+    files = [file for client in chosen for file in _plan(client, options, notes)]
     changed = {file: diff for file in files if (diff := file.diff())}
     for file, diff in changed.items():
         if not options.dry_run:
@@ -181,6 +185,11 @@ def main(arguments: list[str]) -> int:
     else:
         way_on = "" if options.remove else " `mcp-agents doctor` checks the rest."
         show(f"Restart {labels}.{way_on}")
+    if options.remove and not options.provider:
+        left = {client.provider for client in clients.optional_entries(options.scope)}
+        notes += [
+            f"{name} stays registered; add --provider {name} for it." for name in sorted(left)
+        ]
     for note in notes:
         show(note)
     return 0

@@ -9,7 +9,7 @@ import trio
 from mcp_agents import flags
 from mcp_agents.agents.api import Inspection
 from mcp_agents.commands import display
-from mcp_agents.commands.clients import CLIENTS
+from mcp_agents.commands.clients import CLIENTS, optional_entries
 from mcp_agents.commands.findings import SECONDS_FOR_A_CHECK, Finding, failure
 from mcp_agents.errors import ToolError
 from mcp_agents.jobs.runtime import open_runtime
@@ -21,7 +21,7 @@ from mcp_agents.turns.threads import Policy
 
 def registered_settings(provider: str) -> Settings:
     """Those of the user's own entry. A project's entry may be a stranger's, and is not obeyed."""
-    for client in CLIENTS.values():
+    for client in (*CLIENTS.values(), *optional_entries("user")):
         with suppress(flags.UsageError):  # The check of that entry reports it.
             entry = client.config("user").get(client.keys) or {}
             if client.is_ours(entry) and client.settings(entry).provider == provider:

@@ -279,3 +279,29 @@ def test_a_cloud_that_only_claudes_settings_switch_on_gets_its_variables(home):
     (home / ".claude/settings.json").write_text('{"env": {"CLAUDE_CODE_USE_BEDROCK": "1"}}')
     setup.main(["codex"])
     assert "AWS_PROFILE" in entry(home, "codex")["env_vars"]
+
+
+def test_an_optional_agent_is_registered_only_when_asked_for(home, capsys):
+    for name in ("claude", "codex", "gemini", "opencode"):
+        (home / "bin" / name).touch(0o755)
+    os.environ.update(GROQ_API_KEY="s3cret", MINE="s3cret", OPENCODE_CONFIG_CONTENT="{env:MINE}")
+    before = files(home)
+    setup.main([])
+    usual = entry(home, "claude"), entry(home, "codex")
+    assert clients.optional_entries("user") == []
+
+    setup.main(["--provider", "opencode", "--", "--model", "groq/fast"])
+    added = clients.optional_entries("user")
+    assert [client.title for client in added] == ["claude opencode", "codex opencode"]
+    in_claude, in_codex = (client.config("user").get(client.keys) for client in added)
+    assert (
+        in_claude["args"] == in_codex["args"] == ["--provider", "opencode", "--model", "groq/fast"]
+    )
+    assert {"GROQ_API_KEY", "MINE"} <= set(in_codex["env_vars"])
+    assert "opencode-wait" in in_codex["tools"] and "opencode" not in in_codex["tools"]
+    assert (entry(home, "claude"), entry(home, "codex")) == usual
+
+    setup.main(["--remove"])
+    assert "opencode stays registered" in capsys.readouterr().out
+    setup.main(["--remove", "--provider", "opencode"])
+    assert files(home) == before

@@ -207,7 +207,7 @@ def prepare_opencode(terms: Terms, choice: Choice, scratch: Path) -> Launch:
     family = provider.partition("-")[0]
     prefixes = tuple(OPENCODE_LOGINS.get(family, f"{family.upper()}_").split("|"))
     own_variables = [name for name in os.environ if name.startswith(prefixes)]
-    own_variables += user.VARIABLE.findall("".join(sources.values()))
+    own_variables += user.opencode_variables()
     own_variables += lookup(settings, "provider", provider, "env") or ()
     # It must be able to make a `.gitignore` in each config folder. One that it cannot write in is
     # spared a package installation, which the turn's end would cut short.

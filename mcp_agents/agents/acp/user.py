@@ -118,6 +118,11 @@ def opencode_settings(sources: dict[object, str]) -> Json:
     )
 
 
+def opencode_variables() -> list[str]:
+    """The variables that the user's settings name."""
+    return VARIABLE.findall("".join(opencode_sources().values()))
+
+
 def _fill_variables(text: str) -> str:
     return VARIABLE.sub(lambda found: os.environ.get(found[1], ""), text)
 
