@@ -134,6 +134,12 @@ async def test_state_and_credentials_are_hidden_even_from_above(world):
     steps += [
         call("Grep", pattern="SEC.ET", path=world.home, output_mode="content", **{"-i": True})
     ]
+    (world.project / "link").symlink_to("/proc/self/environ")
+    for path in ("/proc/self/environ", "/proc/thread-self/environ", world.project / "link"):
+        steps += [call("Read", file_path=path)]
+    for path in ("/proc/self/environ", "/proc/self", world.project / "link"):
+        options = {"output_mode": "content", "glob": "environ", "-o": True}
+        steps += [call("Grep", pattern="(?-u)KEY=SEC.ET", path=path, **options)]
     search = bash(f"grep -rih 'sec.et' {world.home}")
     env = {"XDG_STATE_HOME": str(world.home / "st[a]te *"), "ANTHROPIC_API_KEY": "SECRET"}
     async with bridge(world, env=env, cwd=world.home) as client:

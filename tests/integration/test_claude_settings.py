@@ -20,7 +20,6 @@ from tests.support.claude import (
     write,
 )
 from tests.support.scripted_anthropic import DONE, ECHO, bash, call, directive
-from tests.support.world import CLAUDE, installed
 
 APPROVAL = {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "allow"}}
 SERVER = """
@@ -67,7 +66,7 @@ async def test_model_and_effort_are_those_of_the_plain_cli_and_follow_each_chang
         world.anthropic.play(DONE)
         task = {"prompt": "hi", "cwd": world.project, "sandbox": "read-only"}
         error = await client.refusal("claude", **task, model="claude-opus-5")
-        assert error["code"] == "invalid_arguments" and not world.anthropic.requests
+        assert error["code"] == "model_not_allowed" and not world.anthropic.requests
 
 
 async def test_instructions_and_skills_arrive_but_nothing_that_acts_outside_the_turn(world):
@@ -144,7 +143,9 @@ async def test_guards_hold_and_no_approval_leaves_the_sandbox(world):
     async with bridge(world) as client:
         await write(client, project, *steps, bash("touch ok"), DONE)
         request = world.anthropic.requests[-1]
-        assert all(f"{who} stopped in {project}" in request.everything for who in ("mine", "theirs"))
+        assert all(
+            f"{who} stopped in {project}" in request.everything for who in ("mine", "theirs")
+        )
         assert "NotebookEdit" not in request.tools
         assert tree(project) == before | {"ok": b""} and not outside.exists()
 

@@ -1,17 +1,18 @@
 """Threads and jobs on real Claude Code, within one bridge and across several."""
 
+import base64
 import uuid
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
+from tests.support.claude import bridge, bridge_with_mounts, read
 from tests.support.scripted_anthropic import DONE, ECHO, bash, call, directive
 from tests.support.world import until
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
-
-
-def bridge(world, *flags, **options):
-    return world.bridge("--provider", "claude", *flags, **options)
+PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
 
 
 def task(world, *steps, sandbox="workspace-write"):
@@ -83,7 +84,7 @@ async def test_a_writable_thread_goes_on_in_the_next_bridge(world):
 
 async def test_a_read_only_thread_stays_so_and_a_fork_takes_its_history(world):
     outside = world.root / "outside"
-    async with bridge(world) as client:
+    async with bridge(world, "--max-sandbox", "danger-full-access") as client:
         thread = (
             await client.call("claude", **task(world, {"text": "clue"}, sandbox="read-only"))
         )["threadId"]
@@ -91,20 +92,60 @@ async def test_a_read_only_thread_stays_so_and_a_fork_takes_its_history(world):
             "claude", **task(world, bash("touch forked"), DONE), forkFrom=thread
         )
         request = world.anthropic.requests[-1]
-        assert "clue" in request.everything and "You may only read" not in request.everything
+        assert "clue" in request.everything and "write only in $TMPDIR" not in request.everything
         assert fork["threadId"] != thread
         await client.call(
             "claude-reply", threadId=fork["threadId"], prompt=directive(bash("touch more"), DONE)
         )
         reply = await client.call(
-            "claude-reply", threadId=thread, prompt=directive(bash("touch no"), DONE)
+            "claude-reply", threadId=thread, prompt=directive(bash("touch no"), ECHO)
         )
-        assert reply["warnings"] == ["denied: Bash touch no"]
+        assert "Read-only file system" in reply.text
         assert "forked" not in world.anthropic.requests[-1].everything
         steps = call("Write", file_path=outside, content="a"), bash(f"echo b >> {outside}"), DONE
         await client.call("claude", **task(world, *steps, sandbox="danger-full-access"))
     assert listing(world) == [".git", "README.md", "forked", "more"]
     assert outside.read_text() == "ab\n"
+
+
+async def test_an_image_is_seen_and_what_was_said_can_be_read_again(world):
+    (image := world.project / "dot.png").write_bytes(base64.b64decode(PNG))
+    async with bridge(world) as client:
+        steps = bash("ls") | {"text": "Looking."}, {"text": "A dot."}
+        first = await read(client, world.project, *steps, images=[image])
+        assert '"media_type": "image/png"' in world.anthropic.requests[0].everything
+        assert "Looking." in (await client.call("claude-commentary", jobId=first["jobId"])).text
+        thread = {"threadId": first["threadId"]}
+        await client.refusal("claude-reply", prompt=directive({"status": 403}), **thread)
+        second = await read(client, world.project, DONE)
+        assert (await world.run("claude", "-p", "not ours")).returncode == 0
+
+        page = await client.call("claude-thread-list", limit=1)
+        rest = await client.call("claude-thread-list", cursor=page["nextCursor"])
+        listed = [(each["id"], each["cwd"]) for each in page["threads"] + rest["threads"]]
+        assert listed == [(each["threadId"], str(world.project)) for each in (second, first)]
+        result = await client.call("claude-thread-read", includeTurns=True, **thread)
+    turns = result["thread"]["turns"]
+    assert [turn["status"] for turn in turns] == ["completed", "failed"]
+    said = [message["text"] for message in turns[0]["messages"]]
+    assert said == [directive(*steps), "Looking.", "A dot."]
+
+
+@pytest.mark.linux
+async def test_an_answer_that_a_full_disk_kept_out_of_the_thread_is_told(world):
+    (transcripts := world.home / ".claude/projects").mkdir(parents=True)
+    async with bridge_with_mounts(
+        world, f"mount -t tmpfs -o size=2m tmpfs {transcripts}"
+    ) as client:
+        thread = {"threadId": (await read(client, world.project, DONE))["threadId"]}
+        filler = Path(f"/proc/{client.process.pid}/root{transcripts}/filler")
+        with suppress(OSError):
+            filler.write_bytes(bytes(2 << 20))
+        result = await client.call("claude-reply", prompt=directive({"text": "x" * 9000}), **thread)
+        assert "did not save this answer" in result["warnings"][-1]
+        filler.unlink()
+        result = await client.call("claude-reply", prompt=directive({"text": "again"}), **thread)
+        assert result.text == "again" and "warnings" not in result.data
 
 
 async def test_output_is_checked_against_its_schema_and_bad_arguments_are_refused(world):

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mcp_agents import children, state
+from mcp_agents import layout, state
 from mcp_agents.agents.claude import rules, user
 from mcp_agents.agents.claude.user import Source
 from mcp_agents.agents.terms import Terms
@@ -38,7 +38,6 @@ REMOVED = {
 USER_PATH_VARIABLE = "MCP_AGENTS_USER_PATH"  # Claude Code itself gets only trusted folders.
 OUR_SKILLS = "mcp-agents-"
 EFFORTS = ("low", "medium", "high", "xhigh", "max")
-TREES = ("agents", "commands", "hooks", "output-styles", "skills")
 FRONT_MATTER_SIZE = 16 << 10
 _HOOK_EVENT = re.compile(r"^\s+([A-Z][a-z]+(?:[A-Z][a-z]+)*):", re.MULTILINE)
 
@@ -51,9 +50,11 @@ class Setup:
     own: Source
     trusted: list[Source]  # These are the project's, with the weakest first.
     untrusted: list[Source]
-    elsewhere: list[Source]  # These are from the caller's folder, if the turn works in another.
+    elsewhere: list[
+        Source
+    ]  # These can only forbid: the caller's folder's, and a worktree's copies.
     managed: list[Source]
-    folders: list[Path]  # From the top down to `cwd`, after the same ones of a worktree's origin.
+    folders: list[Path]  # These are the trusted ones, with the weakest first.
     is_trusted: bool
 
     @property
@@ -69,19 +70,28 @@ class Setup:
 
 
 def read_setup(terms: Terms) -> Setup:
-    inward = [
-        each for each in (*terms.cwd.parents[::-1], terms.cwd) if each.is_relative_to(terms.top)
-    ]
+    chain = (*reversed(terms.cwd.parents), terms.cwd)
+    inward = [folder for folder in chain if folder.is_relative_to(terms.top)]
     twins = [terms.origin / each.relative_to(terms.top) for each in inward] if terms.origin else []
-    folders, record = [*twins, *inward], user.read_record()
-    sources = user.project_sources(folders)
-    trusted = [source for source in sources if record.trusts(source.base)]
+    record, sources = user.read_record(), user.project_sources([*twins, *inward])
+
+    def counts(folder: Path) -> bool:
+        """An earlier turn may have written the settings of a folder that only inherits trust."""
+        is_guarded = layout.is_checkout(folder) or terms.project.is_relative_to(folder)
+        return record.accepted(folder) or (is_guarded and record.trusts(folder))
+
+    folders = list(filter(counts, (*twins, *inward)))
+    copies = {own for own, twin in zip(inward, twins, strict=False) if twin in folders}
+    is_elsewhere = terms.project not in (*twins, *inward)
     return Setup(
         record=record,
         own=user.user_source(),
-        trusted=trusted,
-        untrusted=[source for source in sources if source not in trusted],
-        elsewhere=user.project_sources([] if terms.project in folders else [terms.project]),
+        trusted=[source for source in sources if source.base in folders],
+        untrusted=[source for source in sources if source.base not in (*folders, *copies)],
+        elsewhere=[
+            *(source for source in sources if source.base in copies),
+            *user.project_sources([terms.project] if is_elsewhere else []),
+        ],
         managed=user.managed_sources(),
         folders=folders,
         is_trusted=record.trusts(terms.cwd),
@@ -127,6 +137,7 @@ class Carried:
     settings: Json = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
     mcp_servers: dict[str, Json] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
 
 def carry(setup: Setup, terms: Terms, servers: Sequence[str]) -> Carried:
@@ -140,7 +151,12 @@ def carry(setup: Setup, terms: Terms, servers: Sequence[str]) -> Carried:
         settings = merge(settings, refusals(source))
     for source in setup.untrusted:
         _check_provider(source, setup)
-        carried.left_out[str(source.file)] = "the folder is not trusted, so only its denials hold"
+        reason = "the folder is not trusted, so only its denials hold"
+        if setup.record.trusts(source.base):
+            _check_subfolder(source)
+            reason = "an earlier turn could have written it, so only its denials hold"
+            carried.warnings.append(f"{source.file} was left out: {reason}")
+        carried.left_out[str(source.file)] = reason
     for key in REMOVED.keys() & settings.keys():
         del settings[key]
         carried.left_out[key] = REMOVED[key]
@@ -214,6 +230,16 @@ def _check_provider(source: Source, setup: Setup) -> None:
             )
 
 
+def _check_subfolder(source: Source) -> None:
+    if source.known.hooks.keys() & set(GUARD_EVENTS):
+        raise ToolError(
+            "claude_config_invalid",
+            f"the guard hooks in {source.file} cannot be run, as an earlier turn could have "
+            "written them; give the top of the repository as cwd, or start your client in "
+            f"{source.base}",
+        )
+
+
 def _keep_guards(carried: Carried, servers: Sequence[str]) -> None:
     hooks = carried.settings["hooks"]
     for event in [event for event in hooks if event not in GUARD_EVENTS]:
@@ -237,7 +263,7 @@ def _keep_guards(carried: Carried, servers: Sequence[str]) -> None:
 
 def _trees(setup: Setup) -> list[Path]:
     """The project's .claude folders that count."""
-    trees = [folder / ".claude" for folder in setup.folders if setup.record.trusts(folder)]
+    trees = [folder / ".claude" for folder in setup.folders]
     return [tree for tree in trees if tree.resolve() != user.config_dir()]
 
 
@@ -274,7 +300,7 @@ def _why_not(skill: Path) -> str | None:
 
 def _keep_servers(carried: Carried, setup: Setup, terms: Terms, wanted: Sequence[str]) -> None:
     known = dict(setup.record.mcpServers)
-    for folder in filter(setup.record.trusts, setup.folders):
+    for folder in setup.folders:
         project = setup.record.projects.get(str(folder)) or user.ProjectRecord()
         refused = [*project.disabledMcpjsonServers]
         refused += carried.settings.get("disabledMcpjsonServers") or ()
@@ -298,7 +324,7 @@ def make_stand_in(setup: Setup) -> Path:
     links = {
         Path(tree.name, name, entry.name): entry
         for tree in _trees(setup)
-        for name in TREES
+        for name in user.TREES
         for entry in tree.glob(f"{name}/*")
     }
     folder = user.stand_ins_dir() / state.digest(repr(sorted(links.items())))[:16]

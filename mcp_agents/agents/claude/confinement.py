@@ -109,7 +109,7 @@ def as_configured(setup: Setup, terms: Terms) -> Plan:
 
 def confine(setup: Setup, terms: Terms, settings: Settings, shell: Shell) -> Plan:
     carried = carry(setup, terms, settings.mcp_servers)
-    plan = Plan(settings=carried.settings, left_out=carried.left_out)
+    plan = Plan(settings=carried.settings, left_out=carried.left_out, warnings=carried.warnings)
     # Claude Code then looks for the user's settings in another file, which is absent.
     plan.env = {"CLAUDE_CODE_USE_COWORK_PLUGINS": "1", "CLAUDE_CODE_PLUGIN_DIRS": ""}
     # With a snapshot, a fork would keep the briefing of the thread that it came from.

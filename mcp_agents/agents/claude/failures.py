@@ -2,7 +2,7 @@
 
 from mcp_agents.agents.claude import sandbox
 from mcp_agents.agents.claude.stream import Result
-from mcp_agents.errors import InvalidArguments, ToolError
+from mcp_agents.errors import ToolError
 
 UNAVAILABLE = "claude_cli_unavailable"
 INSTALL = "install Claude Code (npm install -g @anthropic-ai/claude-code) on the bridge's PATH"
@@ -42,7 +42,8 @@ def no_login(*, was_rejected: bool) -> ToolError:
 
 
 def model_is_ruled_out() -> ToolError:
-    return InvalidArguments(("model", "is ruled out by availableModels in Claude's settings"))
+    message = "Claude's settings rule that model out; name one of their availableModels, or none"
+    return ToolError("model_not_allowed", message)
 
 
 def no_transcript() -> ToolError:

@@ -71,6 +71,8 @@ class Attempt:
                 if frame.event.delta.stop_reason == "max_tokens" and not frame.parent_tool_use_id:
                     self._was_cut = True
                 return [ALIVE]
+            case Other(type="stream_event"):
+                self.hear()
             case Other(type="assistant" | "tool_progress"):  # Unreadable counts as the worst.
                 self.model_spoke = self.tool_ran = True
                 return [ALIVE]

@@ -46,6 +46,7 @@ HELPERS = (
     "proxyAuthHelper",
 )
 PROJECT_FILES = ("settings.json", "settings.local.json")
+TREES = ("agents", "commands", "hooks", "output-styles", "skills")
 _INTERPRETER = re.compile(r"(ba|z|da)?sh|python[\d.]*|node|bun|deno|tsx|ruby|perl|uv|source|\.")
 _OBJECT = msgspec.json.Decoder(Json)
 
@@ -142,13 +143,15 @@ class Record(Struct):
     oauthAccount: Json | None = None
     primaryApiKey: str | None = None
 
+    def accepted(self, folder: Path) -> bool:
+        return self.projects.get(str(folder), ProjectRecord()).hasTrustDialogAccepted
+
     def trusts(self, folder: Path) -> bool:
         """Trust passes down to folders, but not into a repository."""
         top, candidates = layout.checkout_of(folder), [folder, *folder.parents]
         if layout.is_checkout(top):
             candidates = [*candidates[: candidates.index(top) + 1], layout.repository_of(top)]
-        found = (self.projects.get(str(each)) for each in candidates)
-        return any(project and project.hasTrustDialogAccepted for project in found)
+        return any(map(self.accepted, candidates))
 
     def has_login(self) -> bool:
         return bool(self.oauthAccount or self.primaryApiKey) or _login_file().exists()
@@ -269,6 +272,7 @@ def restrictions(folders: Sequence[Path]) -> Restrictions:
     denials |= {Denial(os.path.realpath(each.folder), each.pattern) for each in denials}
     variables = [each.name for sandbox, _ in sandboxes for each in sandbox.credentials.envVars]
     scripts = [script for source in sources for script in _scripts(source, folders)]
+    scripts += _link_targets([config_dir(), *(folder / ".claude" for folder in folders)])
     return Restrictions(
         secrets=_secrets(sources),
         secret_variables=[*SECRET_VARIABLES, *variables],
@@ -287,6 +291,13 @@ def _secrets(sources: Sequence[Source]) -> list[Path]:
     if sys.platform == "darwin":
         paths.append(home / "Library/Keychains")
     return paths
+
+
+def _link_targets(trees: Sequence[Path]) -> list[Path]:
+    """Settings and skills can name hooks, wherever a link keeps them."""
+    paths = [tree / name for tree in trees for name in (*PROJECT_FILES, *TREES)]
+    paths += [entry for tree in trees for name in TREES for entry in tree.glob(f"{name}/*")]
+    return [Path(os.path.realpath(path)) for path in paths if os.path.islink(path)]
 
 
 def _scripts(source: Source, folders: Sequence[Path]) -> Iterator[Path]:
