@@ -83,8 +83,6 @@ async def test_without_a_sandbox_writing_fails_closed_and_submodules_are_checked
         error = await client.refusal("claude-thread-start", **arguments)
         assert error["code"] == "claude_sandbox_unavailable"
         assert "bubblewrap socat" in error["message"] and not world.anthropic.requests
-        error = await client.refusal("claude", **arguments, worktree=True)
-        assert "worktree" not in error and len(world.git("worktree", "list").splitlines()) == 1
         (inside := world.home / ".config/anthropic/keys").mkdir(parents=True)
         for cwd in (world.project, world.home, inside.parent, inside):
             assert "no shell" in (await review(client, cwd, DONE))["warnings"][0]

@@ -122,11 +122,11 @@ def confine(setup: Setup, terms: Terms, settings: Settings, shell: Shell) -> Pla
     if not terms.is_confined:
         tools = _full_access(plan, setup)
     elif terms.sandbox == "workspace-write":
-        _enable_sandbox(plan, setup, terms)
+        _enable_sandbox(plan, terms)
         tools = _workspace_write(plan, setup, terms)
         tools += _open_network(plan, setup, allowed, settings.workspace_network)
     elif shell == "sandboxed":
-        _enable_sandbox(plan, setup, terms)
+        _enable_sandbox(plan, terms)
         tools = _read_only(plan, setup, terms)
     else:
         tools = _without_sandbox(plan, setup, terms, shell)
@@ -164,19 +164,14 @@ def _full_access(plan: Plan, setup: Setup) -> list[str]:
     return tools
 
 
-def _enable_sandbox(plan: Plan, setup: Setup, terms: Terms) -> None:
+def _enable_sandbox(plan: Plan, terms: Terms) -> None:
     plan.shell = "sandboxed"
     for name in (*LOOPHOLES, "sandbox.enabledPlatforms"):
         plan.take(name, LEAVES_SANDBOX)
     filesystem = plan.settings["sandbox"]["filesystem"]
-    reopened = [path for path in filesystem.get("allowRead", ()) if terms.may_read(Path(path))]
-    # The bridge lets commands read build folders, which people deny only to save tokens.
-    for source in (setup.own, *setup.trusted, *setup.untrusted):
-        for denial in source.denials([terms.top, terms.cwd]):
-            path = Path(denial.folder, denial.pattern.removeprefix("**/"))
-            if path.is_relative_to(terms.top) and os.path.isdir(path) and terms.may_read(path):
-                reopened.append(str(path))
-    filesystem["allowRead"] = reopened
+    reopened = filesystem.get("allowRead", ())
+    filesystem["allowRead"] = [path for path in reopened if terms.may_read(Path(path))]
+    _spare_build_folders(plan, terms)
     variables = [{"name": name, "mode": "deny"} for name in terms.hidden_variables]
     sandbox = {
         "enabled": True,
@@ -190,6 +185,17 @@ def _enable_sandbox(plan: Plan, setup: Setup, terms: Terms) -> None:
     plan.allow(*READING_TOOLS, "Bash", "Skill")
     plan.briefing.append(BACKGROUND)
     _freeze(plan, [path for each in SHARED_SCRATCH if (path := Path(each).expanduser()).exists()])
+
+
+def _spare_build_folders(plan: Plan, terms: Terms) -> None:
+    """A rule that the terms leave out only saves tokens. As a flag it binds only the file tools."""
+    denied = plan.settings["permissions"]["deny"]
+    for rule in list(denied):
+        denials = rules.rule_denials(rule, terms.top, [terms.cwd], "Read")
+        paths = [Path(each.folder, each.pattern.removeprefix("**/")) for each in denials]
+        if paths and all(map(terms.may_read, paths)):
+            denied.remove(rule)
+            plan.flags.append(f"--disallowedTools={rule}")
 
 
 def writable_folders(settings: Json, base: Path) -> list[Path]:
