@@ -141,7 +141,7 @@ async def show(world):
     print(f"   {FILE}:    {(world.project / FILE).read_text().strip()}")
     print(f"\n2. `codex exec` asks Claude, through the bridge: {QUESTION}", flush=True)
     printed = await codex_asks_claude(world)
-    print(f"   Codex is told:   {printed.splitlines()[-1]}")
+    print(f"   Codex is told:   {json.loads(printed.splitlines()[-1])['content']}")
     print(f"\n3. Both review a new file, {CART}. Codex fixes it, and the fix is taken back.")
     await review_fix_and_undo(world)
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from rich.console import Console
 from rich.text import Text
 
+from mcp_agents.agents import registry
 from mcp_agents.agents.api import Finding
 from mcp_agents.children import printable
 from mcp_agents.commands import display
@@ -51,9 +52,11 @@ class Opinion:
 
     @property
     def is_whole(self) -> bool:
-        """Whether the absence of a finding means anything."""
+        """Whether a lack of findings means anything. With a shell, an agent can get any diff."""
         scope = self.outcome.reviewed
-        return self.outcome.findings is not None and scope is not None and not scope.not_shown
+        if self.outcome.findings is None or scope is None:
+            return False
+        return not scope.not_shown or registry.load(self.agent).capabilities.shell
 
 
 class Entry(NamedTuple):
@@ -95,7 +98,8 @@ def as_data(opinions: Sequence[Opinion]) -> Json:
         {"agent": each.agent} | (views.whole(each.job) if each.job else each.error or {})
         for each in opinions
     ]
-    return {"findings": listed, "reviews": reviews}
+    has_a_list = any(each.outcome.findings is not None for each in opinions)
+    return {"findings": listed if has_a_list else None, "reviews": reviews}
 
 
 # For people.
@@ -111,7 +115,7 @@ def _wrapped(text: str, first: str = "", rest: str = "") -> Iterator[str]:
         if is_code or not line.strip():
             yield (first + line).rstrip()
         else:
-            hanging = rest + line[: len(line) - len(line.lstrip())]
+            hanging = rest + " " * (len(line) - len(line.lstrip().removeprefix("- ")))
             wrapper.initial_indent, wrapper.subsequent_indent = first, hanging
             yield from wrapper.wrap(line)
         first = rest
@@ -164,7 +168,8 @@ def show(opinions: Sequence[Opinion]) -> None:
     with console.capture() as captured:
         for part in parts:
             console.print("", *part, sep="\n", soft_wrap=True)
-    text = captured.get() if sys.stdout.isatty() else captured.get().lstrip("\n")
+    # On a terminal, blank lines set it off from what goes to stderr before and after.
+    text = captured.get() + "\n" if sys.stdout.isatty() else captured.get().lstrip("\n")
     sys.stdout.buffer.write(text.encode(errors="replace"))
     sys.stdout.buffer.flush()
 

@@ -165,7 +165,7 @@ def _by_instructions(target: Custom, focus: str, top: Path, able: Capabilities) 
     if not able.native_review:
         task = f"Review code as these instructions say: {target.instructions}"
         prompt = _our_prompt(top, able, task, _concern(focus))
-    return Review(prompt, Scope(what="what the instructions name"))
+    return Review(prompt, Scope(what="the code as instructed"))
 
 
 def _of_change(subject: _Subject, diff: Diff, focus: str, top: Path, able: Capabilities) -> Review:
@@ -204,7 +204,7 @@ def _of_change(subject: _Subject, diff: Diff, focus: str, top: Path, able: Capab
 
 
 def _fitting(diff: Diff) -> tuple[str, list[str]]:
-    """The patches that fit, and the other files. Small ones go first: large ones are often made."""
+    """The patches that fit, and the other files. Large files are often generated, so go last."""
     patches = {path: patch for path, patch in diff.patches.items() if patch is not None}
     kept, room = set(), DIFF_CHARACTERS
     for path in sorted(patches, key=lambda path: len(patches[path])):

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 import trio
 
+from bench import demo
 from tests.support.acp import open_acp_agent
 from tests.support.reviews import SUMMARY, claude_finds, codex_finds, found
 from tests.support.world import BRIDGE, REPOSITORY, until
@@ -112,6 +113,12 @@ async def test_the_agents_work_at_once_and_ctrl_c_cancels_all(world):
         review.send_signal(signal.SIGINT)
     assert await review.wait() == 130
     assert (await world.run(BRIDGE, "ps", "--all")).stdout.count("canceled") == 2
+
+
+async def test_the_demo_shows_a_review_a_fix_its_diff_and_its_undo(world, capsys):
+    await demo.review_fix_and_undo(world)
+    shown = capsys.readouterr().out
+    assert re.findall(r"\$ mcp-agents (\w+)", shown) == ["review", "run", "diff", "undo"]
 
 
 async def test_the_manuals_hook_and_ci_step_work_as_written(world):

@@ -6,6 +6,7 @@ import pytest
 
 from mcp_agents.agents.api import Finding
 from mcp_agents.commands import review_report
+from mcp_agents.errors import ToolError
 from mcp_agents.jobs.record import Record
 from mcp_agents.mcp import budget, views
 from mcp_agents.turns import findings
@@ -72,6 +73,15 @@ def test_findings_on_the_same_lines_stand_together_and_none_is_lost():
         (3, "next", ["one"]),
         (4, "other file", ["one"]),
     ]
+
+
+def test_a_review_of_nothing_or_of_a_part_does_not_look_clean():
+    empty = review_report.Opinion("claude", refusal=ToolError("nothing_to_review", "Nothing"))
+    assert review_report.as_data([empty])["findings"] is None
+    partial = job()
+    partial.outcome.reviewed = Scope(what="it", files=2, not_shown=1)
+    assert review_report.Opinion("opencode", job()).is_whole
+    assert not review_report.Opinion("opencode", partial).is_whole
 
 
 @pytest.mark.parametrize(("count", "length"), [(200, 500), (1, 50_000)])
