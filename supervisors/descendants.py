@@ -59,7 +59,7 @@ class Followed:
     def __init__(self, marker: bytes, older: "Collection[int]" = ()) -> None:
         self._marker = marker
         self._older = {1, *older}
-        self._strangers: set[int] = set()
+        self._strangers: dict[int, float] = {}  # Each maps to when it was judged.
         self._members: dict[int, system.Process] = {}
         self._identities: dict[int, float] = {}  # Both map to when they were last seen.
         self._sessions: dict[int, float] = {}
@@ -75,22 +75,23 @@ class Followed:
         self._alarm.clear()
         pids = system.all_pids()
         self._older &= pids
-        self._strangers &= pids
+        self._strangers = {pid: at for pid, at in self._strangers.items() if pid in pids}
         self._refresh_members()
-        newcomers = pids - self._older - self._strangers - self._members.keys()
+        newcomers = pids - self._older - self._strangers.keys() - self._members.keys()
         seen = [(pid, process) for pid in newcomers if (process := system.describe(pid))]
-        self._strangers |= newcomers
+        self._strangers |= dict.fromkeys(newcomers, time.monotonic())
         self.poll_seconds = self._alarm.poll_seconds
         for pid, process in sorted(seen, key=lambda each: each[1].identity):
             if self._is_ours(pid, process):
                 self._alarm.watch(pid)
-                self._strangers.discard(pid)
+                del self._strangers[pid]
                 self._remember(pid, process)
                 self.poll_seconds = 0  # It may have forked before the alarm was set.
 
     def family(self) -> Family:
-        # A stranger may have been in mid-exec, and a member may have forked as it was dying.
-        self._strangers.clear()
+        # A recent stranger may have been in mid-exec, and a member may have forked as it died.
+        settled = time.monotonic() - REMEMBER_SECONDS
+        self._strangers = {pid: at for pid, at in self._strangers.items() if at < settled}
         self.look()
         self.look()
         by_birth = sorted(self._members.items(), key=lambda each: each[1].identity)

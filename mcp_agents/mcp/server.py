@@ -151,8 +151,7 @@ class Calls:
         return exchange
 
     async def _attend(self, exchange: Exchange, gone: trio.CancelScope) -> Reply | ToolError | Form:
-        outcome: Reply | ToolError | Form
-        outcome = ToolError("internal_error", f"the call ended unexpectedly; {logfile.advice()}")
+        outcome: Reply | ToolError | Form | None = None
         try:
             with gone, suppress(trio.EndOfChannel):
                 outcome = await exchange.receive.receive()
@@ -162,6 +161,8 @@ class Calls:
                 self._parked[exchange.key] = exchange
             else:
                 exchange.scope.cancel()
+        if outcome is None:
+            return ToolError("internal_error", f"the call ended unexpectedly; {logfile.advice()}")
         return outcome
 
     async def _run(

@@ -30,6 +30,7 @@ async def test_a_bridge_at_the_limit_does_not_even_start_codex(world):
         await client.refusal("codex", prompt="hi", cwd=world.project, sandbox="read-only")
         tree = await world.run("mcp-agents", "ps", "--tree")
     assert "control socket" in tree.stdout and "app-server" not in tree.stdout
+    assert "stdio connection" in tree.stdout
 
 
 @pytest.mark.parametrize(("flags", "claudes"), [([], 1), (["--max-depth", "3"], 2)])

@@ -247,7 +247,8 @@ async def test_projects_fail_apart_and_end_together(world, ending):
     second = world.root / "second"
     second.mkdir()
     gate = "@shell until [ -e go ]; do sleep 0.1; done\n@final through"
-    async with open_daemon(world) as daemon, daemon.client() as one, daemon.client(second) as two:
+    opened = open_daemon(world, "--max-sandbox", "danger-full-access")
+    async with opened as daemon, daemon.client() as one, daemon.client(second) as two:
         doomed = await one.begin_call("codex", **turn(world.project, "@hang"))
         spared = await two.begin_call("codex", **turn(second, gate))
         await until(lambda: len(world.openai.requests) == 2)
@@ -260,28 +261,29 @@ async def test_projects_fail_apart_and_end_together(world, ending):
         await one.call("codex-start", **turn(world.project, stubborn, "danger-full-access"))
         await two.begin_call("codex", **turn(second, "@shell sleep 1000"))
         await until(lambda: len(sleepers(world)) == 3)
+        assert "connection from port" in (await world.run(BRIDGE, "ps", "--tree")).stdout
         daemon.process.send_signal(ending)
         assert await daemon.process.wait() == (143 if ending == signal.SIGTERM else -9)
         assert not world.survivors(0 if ending == signal.SIGTERM else 10)
 
 
-async def test_an_idle_runtime_stays_until_its_results_are_read(world):
+async def test_a_runtime_stays_while_it_has_work_and_its_results_outlive_it(world):
     reaped = f"reaped idle Codex runtime (project={world.project})"
     flags = ("--http-runtime-idle-timeout", "0.2")
     async with open_daemon(world, *flags) as daemon, daemon.client() as client:
         started = await client.call("codex-start", **turn(world.project, "@wait 1\n@final late"))
-        await until(lambda: "job terminal" in daemon.stderr)
-        await trio.sleep(1)
-        assert reaped not in daemon.stderr
-        result = await client.call("codex-result", jobId=started["jobId"])
         await until(lambda: reaped in daemon.stderr and not world.processes("app-server"))
+        assert daemon.stderr.index("job terminal") < daemon.stderr.index(reaped)
+        result = await client.call("codex-result", jobId=started["jobId"])
+        assert result.text == "late"
+        await until(lambda: daemon.stderr.count(reaped) == 2)
 
         reply = {"threadId": result["threadId"], "prompt": "@hang"}
         call = await client.begin_call("codex-reply", **reply)
         await until(lambda: len(world.openai.requests) == 2)
         kill_all(world.processes("app-server"))
         assert (await client.finish_call(call))["code"] == "codex_outcome_unknown"
-        await until(lambda: daemon.stderr.count(reaped) == 2)
+        await until(lambda: daemon.stderr.count(reaped) == 3)
         assert (await client.call("codex-reply", **reply | {"prompt": "hi"})).text == "OK"
 
 
