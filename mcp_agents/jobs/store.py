@@ -17,7 +17,7 @@ from typing import Literal, TypeVar
 import msgspec
 import trio
 
-from mcp_agents import jsonl, layout, presence, state
+from mcp_agents import jsonl, layout, presence, state, workspace
 from mcp_agents.agents import registry
 from mcp_agents.errors import ToolError
 from mcp_agents.jobs.record import Record
@@ -239,3 +239,4 @@ async def expire_hourly(provider_root: Path, provider: str) -> None:
         for store in stores_under(provider_root, provider):
             with suppress(ToolError):
                 await store.unfinished()
+        await workspace.sweep_if_due()

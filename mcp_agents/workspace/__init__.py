@@ -10,6 +10,7 @@ from mcp_agents.workspace.actions import (
 )
 from mcp_agents.workspace.creation import create_worktree
 from mcp_agents.workspace.recording import Report, record_changes
+from mcp_agents.workspace.store import sweep_if_due
 from mcp_agents.workspace.toolchains import worktree_environment
 from mcp_agents.workspace.versions import ChangedFile
 from mcp_agents.workspace.worktrees import Worktree, all_worktrees
@@ -26,6 +27,7 @@ __all__ = [
     "discard_if_unused",
     "open_patch",
     "record_changes",
+    "sweep_if_due",
     "undo",
     "worktree_environment",
 ]

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,8 +52,9 @@ async def open_patch(
 
     With `may_read` it is for a model, and has no content of ignored, denied or binary files.
     """
-    with store.open_scratch() as scratch:
+    async with AsyncExitStack() as stack:
         async with _failing_as("diff"), store.open_blobs() as blobs:
+            scratch = await stack.enter_async_context(store.open_scratch())
             record = await find_record(job_id)
             shown, warnings = await trio.to_thread.run_sync(_to_show, record, paths, may_read)
             async with open_shell(scratch, record.top, record.origin) as shell:
@@ -94,22 +95,21 @@ async def _open_writer(
     verb: str, job_id: str, report: Report, regions: Sequence[Path], *related: Path
 ) -> AsyncIterator[_Writer]:
     """It writes in the first of `regions`, and no turn may be writing in any."""
-    async with _failing_as(verb):
-        with open_claim(job_id) as claim:
-            claim.announce(regions[0])
-            for region in regions:
-                await claim.require_quiet(region)
-                for abandoned in claim.others_in(region):
-                    with suppress(*git.FAILURES):
-                        await recover(abandoned)
-            opened = open_shell(claim.place, *regions, *related)
-            async with opened as shell, store.open_blobs() as blobs:
-                yield _Writer(verb, claim, shell, blobs, report)
+    async with _failing_as(verb), open_claim(job_id) as claim:
+        claim.announce(regions[0])
+        for region in regions:
+            await claim.require_quiet(region)
+            for abandoned in claim.others_in(region):
+                with suppress(*git.FAILURES):
+                    await recover(abandoned)
+        opened = open_shell(claim.place, *regions, *related)
+        async with opened as shell, store.open_blobs() as blobs:
+            yield _Writer(verb, claim, shell, blobs, report)
 
 
-def _only_kept(changes: Sequence[Change], writer: _Writer) -> list[Change]:
+async def _only_kept(changes: Sequence[Change], writer: _Writer) -> list[Change]:
     unkept = {change.path for change in changes if not change.is_kept}
-    for path, source in renames(changes).items():
+    for path, source in (await trio.to_thread.run_sync(renames, changes)).items():
         if unkept & {path, source.path}:
             unkept |= {path, source.path}
     if unkept:
@@ -168,7 +168,7 @@ async def undo(
     async with _open_writer("undo", job_id, report, [target.top], target.origin) as writer:
         for caveat in target.caveats:
             report.warn(caveat)
-        wanted = [change.reversed() for change in _only_kept(chosen, writer)]
+        wanted = [change.reversed() for change in await _only_kept(chosen, writer)]
         journal = Journal(f"undo {target_id}")
         last_run = await trio.to_thread.run_sync(journal.load)
         plan = await restore.plan(target.top, wanted, last_run, writer.shell, writer.blobs)
@@ -201,7 +201,7 @@ async def apply(worktree: Worktree, report: Report, *, job_id: str) -> None:
         start = await worktrees.start_of(worktree, writer.shell)
         comparison = await compare(start, worktree.place, writer.shell, writer.blobs)
         wanted = await trio.to_thread.run_sync(_not_yet_applied, worktree, comparison.changes)
-        wanted = _only_kept(wanted, writer)
+        wanted = await _only_kept(wanted, writer)
         journal = Journal(f"apply {worktree.path}")
         last_run = await trio.to_thread.run_sync(journal.load)
         if last_run and last_run.is_finished:
@@ -240,7 +240,7 @@ async def discard(worktree: Worktree, report: Report, *, job_id: str) -> None:
     top = Path(worktree.path)
     async with _open_writer("discard", job_id, report, [top], Path(worktree.origin)) as writer:
         record = Record(top=top, cwd=top, origin=Path(worktree.origin), changes=[])
-        if top.is_dir() and os.path.isdir(worktree.common_dir):
+        if top.is_dir():
             record.changes = await _all_work(worktree, writer)
         await trio.to_thread.run_sync(record.save, job_id)
         for warning in await worktrees.remove(worktree, writer.shell):
@@ -249,6 +249,12 @@ async def discard(worktree: Worktree, report: Report, *, job_id: str) -> None:
 
 async def _all_work(worktree: Worktree, writer: _Writer) -> list[Change]:
     """Raises `ToolError`, once, if there is more that the caller has not heard of."""
+    if not os.path.isdir(worktree.common_dir):
+        message = (
+            f"its repository has left {worktree.origin}, so its diff cannot be kept; move that "
+            f"back, or delete {worktree.path} yourself, then discard again"
+        )
+        raise ToolError("discard_failed", message)
     start = await worktrees.start_of(worktree, writer.shell)
     comparison = await compare(start, worktree.place, writer.shell, writer.blobs)
     leftovers = await trio.to_thread.run_sync(find_leftovers, start, comparison)
@@ -266,28 +272,35 @@ async def _all_work(worktree: Worktree, writer: _Writer) -> list[Change]:
 
 async def discard_if_unused(worktree: Worktree) -> bool:
     """Remove a worktree that has no work in it, and say whether that was so. It never raises."""
-    with (
-        suppress(*git.FAILURES),
-        trio.move_on_after(CLEANUP_SECONDS),
-        store.open_scratch() as place,
-    ):
-        async with open_shell(place, Path(worktree.origin)) as shell, store.open_blobs() as blobs:
-            if (await worktree.open(shell)).head != worktree.base:
-                return False
-            start = await worktrees.start_of(worktree, shell)
-            comparison = await compare(start, worktree.place, shell, blobs)
-            if await trio.to_thread.run_sync(_not_yet_applied, worktree, comparison.changes):
-                return False
-            if await trio.to_thread.run_sync(find_leftovers, start, comparison):
-                return False
-            await worktrees.remove(worktree, shell)
-            return True
+    with suppress(*git.FAILURES), trio.move_on_after(CLEANUP_SECONDS):
+        async with _open_own_shell(worktree) as shell:
+            if not await _has_work(worktree, shell):
+                await worktrees.remove(worktree, shell)
+                return True
     return False
+
+
+async def _has_work(worktree: Worktree, shell: Shell) -> bool:
+    if (await worktree.open(shell)).head != worktree.base:
+        return True
+    start = await worktrees.start_of(worktree, shell)
+    async with store.open_blobs() as blobs:
+        comparison = await compare(start, worktree.place, shell, blobs)
+
+    def look() -> bool:
+        changes = _not_yet_applied(worktree, comparison.changes)
+        return bool(changes or find_leftovers(start, comparison))
+
+    return await trio.to_thread.run_sync(look)
 
 
 async def accept_setup(worktree: Worktree) -> None:
     """Say that what has changed in a new worktree so far is not the agent's work."""
-    async with _failing_as("worktree"):
-        with store.open_scratch() as scratch:
-            async with open_shell(scratch, Path(worktree.origin)) as shell:
-                await worktrees.mark_start(worktree, shell)
+    async with _failing_as("worktree"), _open_own_shell(worktree) as shell:
+        await worktrees.mark_start(worktree, shell)
+
+
+@asynccontextmanager
+async def _open_own_shell(worktree: Worktree) -> AsyncIterator[Shell]:
+    async with store.open_scratch() as scratch, open_shell(scratch, Path(worktree.origin)) as shell:
+        yield shell

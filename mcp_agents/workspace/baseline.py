@@ -19,9 +19,9 @@ import trio
 from mcp_agents import state
 from mcp_agents.workspace import store
 from mcp_agents.workspace.committed import read_committed
-from mcp_agents.workspace.files import Tree, is_below, open_tree
+from mcp_agents.workspace.files import Tree, is_below, open_tree, respelled
 from mcp_agents.workspace.git import GITLINK, Repository, StandIn, Status, Tracked, discover
-from mcp_agents.workspace.shell import GitError, Shell, read_output
+from mcp_agents.workspace.shell import GitError, Shell, for_each, read_output
 from mcp_agents.workspace.versions import (
     FILES_PER_SNAPSHOT,
     NESTED_REPOSITORY,
@@ -98,19 +98,26 @@ async def take_baseline(
     scope = below_top if Path.home().resolve().is_relative_to(top) else ""
     baseline = Baseline(top=top, cwd=cwd, origin=origin or top, private=_private_paths(top, hidden))
     paths: set[str] = set()
-    pending = deque([Area("", repository, scope)])
-    while pending:
-        area = pending.popleft()
-        if area.repository:
-            nested = await _list_repository(baseline, area, place, shell, paths)
-        else:
-            nested = await trio.to_thread.run_sync(_list_folder, baseline, area, paths)
-        if not area.prefix and below_top and is_below(f"{below_top}.", baseline.ignored):
-            return await take_baseline(cwd, None, place, shell, hidden)
+    nested: set[str] = set()
+
+    async def list_area(area: Area) -> None:
         baseline.areas.append(area)
-        for folder in sorted(nested):
-            if not baseline.is_private(folder):
-                pending += await _nested_area(baseline, folder, shell)
+        if area.repository:
+            found = await _list_repository(baseline, area, place, shell, paths)
+        else:
+            found = await trio.to_thread.run_sync(_list_folder, baseline, area, paths)
+        nested.update(folder for folder in found if not baseline.is_private(folder))
+
+    async def list_nested(folder: str) -> None:
+        if area := await _nested_area(baseline, folder, shell):
+            await list_area(area)
+
+    await list_area(Area("", repository, scope))
+    if below_top and is_below(f"{below_top}.", baseline.ignored):
+        return await take_baseline(cwd, None, place, shell, hidden)
+    while level := sorted(nested):
+        nested.clear()
+        await for_each(level, list_nested)
     async with store.open_blobs() as blobs:
         await trio.to_thread.run_sync(_keep_files, baseline, paths, taken, blobs, place)
     return baseline
@@ -122,18 +129,18 @@ def _private_paths(top: Path, hidden: Iterable[Path]) -> set[str]:
     return {f"{path}{ending}" for path in inside for ending in ("", "/")}
 
 
-async def _nested_area(baseline: Baseline, folder: str, shell: Shell) -> list[Area]:
+async def _nested_area(baseline: Baseline, folder: str, shell: Shell) -> Area | None:
     with open_tree(baseline.top) as tree:
         if not tree.is_folder(folder):
-            return []
+            return None
         if not tree.lstat(f"{folder}.git"):  # So is a submodule in one of our worktrees.
-            return [Area(folder, None)]
+            return Area(folder, None)
     with suppress(GitError):
         inner = await discover(baseline.top / folder, shell.run)
         if inner and inner.top == baseline.top / folder:
-            return [Area(folder, inner)]
+            return Area(folder, inner)
     baseline.unseen.add(folder)
-    return []
+    return None
 
 
 async def _list_repository(
@@ -158,8 +165,8 @@ async def _list_repository(
         submodules = [f"{path}/" for path in _SUBMODULE.findall(index)]
         found = {area.prefix + path for path in unwatched + submodules}
         found = {path for path in found if path.startswith(area.scope)}
-        baseline.uncommitted |= status.changed.keys() | status.untracked
-        baseline.ignored |= status.ignored
+        baseline.uncommitted.update(status.changed, status.untracked)
+        baseline.ignored.update(status.ignored)
         found |= status.changed.keys() | status.untracked
         paths.update(path for path in found | status.ignored if not path.endswith("/"))
         return {path for path in found if path.endswith("/")}
@@ -238,13 +245,13 @@ async def compare(baseline: Baseline, place: Path, shell: Shell, blobs: store.Bl
     now, vanished = Status(), []
     committed: dict[str, Version] = {}
     prefixes = {area.prefix for area in baseline.areas}
-    for area in baseline.areas:
+
+    async def look(area: Area) -> None:
         with open_tree(baseline.top) as tree:
             if not tree.is_folder(area.prefix):
-                vanished.append(area.prefix)
-                continue
+                return vanished.append(area.prefix)
         if area.prefix in baseline.unseen:
-            continue
+            return
         status = await _look_again(baseline, area, place, shell)
         inner = {prefix for prefix in prefixes if len(prefix) > len(area.prefix)}
         clean = await trio.to_thread.run_sync(_add_news, baseline, area, inner, status, now)
@@ -252,6 +259,8 @@ async def compare(baseline: Baseline, place: Path, shell: Shell, blobs: store.Bl
             git = baseline.stand_in(area, place, shell)
             for path, version in (await read_committed(git, shell, blobs, clean)).items():
                 committed[area.prefix + path] = version
+
+    await for_each(baseline.areas, look)
     changes = await trio.to_thread.run_sync(_changes, baseline, now, committed, vanished, blobs)
     return Comparison(changes, {path for path in now.ignored if path.endswith("/")})
 
@@ -280,11 +289,15 @@ def _add_news(
     """Add an area's status to `now`. Returns the files that were clean, by git's paths."""
     # What was in these is not known, so nothing there can be called new.
     unknown = baseline.ignored | baseline.unseen | inner
-    for ours, theirs in ((now.untracked, status.untracked), (now.ignored, status.ignored)):
-        for path in theirs:
-            if not is_below(path, unknown) and not baseline.is_private(path):
-                ours.add(path)
-    now.untracked.difference_update(path for path in unknown if path.endswith("/"))
+
+    def news(paths: set[str]) -> set[str]:
+        return {
+            path for path in paths if not (is_below(path, unknown) or baseline.is_private(path))
+        }
+
+    old_folders = {path for path in status.untracked & unknown if path.endswith("/")}
+    now.untracked.update(news(status.untracked - old_folders))
+    now.ignored.update(news(status.ignored))
     return {
         path.removeprefix(area.prefix): tracked
         for path, tracked in status.changed.items()
@@ -307,7 +320,7 @@ def _changes(
     with open_tree(baseline.top) as tree:
         after = read_versions(tree, before.keys() | listed, blobs, baseline.survey, ignored)
     _real_files(after, committed)
-    _forget_old_spellings(after, listed - before.keys())
+    after |= dict.fromkeys(respelled(baseline.top, after))
     after |= {path: NESTED_REPOSITORY for path in now.untracked if path.endswith("/")}
     before |= dict.fromkeys(vanished, NESTED_REPOSITORY)
     changes = [
@@ -319,11 +332,3 @@ def _changes(
         if source.before and not source.before.blob:
             source.before = after[path]  # It was only moved, and may have been kept this time.
     return changes
-
-
-def _forget_old_spellings(after: dict[str, Version | None], new: set[str]) -> None:
-    """Where names ignore case, a file that was renamed from `a` to `A` still answers to `a`."""
-    renamed = {(path.lower(), version.stamp) for path in new if (version := after[path])}
-    for path, version in after.items():
-        if version and path not in new and (path.lower(), version.stamp) in renamed:
-            after[path] = None

@@ -1,7 +1,7 @@
 """Who is writing where, among all bridges. Each writer has a locked folder in the store."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import trio
@@ -70,7 +70,7 @@ class Claim:
                 raise ToolError("workspace_busy", message)
 
 
-@contextmanager
-def open_claim(job_id: str) -> Iterator[Claim]:
-    with store.open_locked_folder(store.folder("open"), job_id) as (place, lock):
+@asynccontextmanager
+async def open_claim(job_id: str) -> AsyncIterator[Claim]:
+    async with store.open_locked_folder(store.folder("open"), job_id) as (place, lock):
         yield Claim(place, lock)

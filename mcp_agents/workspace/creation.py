@@ -43,21 +43,20 @@ async def create_worktree(cwd: str, parent: Path, report: Report) -> tuple[Workt
     """A new worktree in `parent`, and the folder in it that corresponds to `cwd`."""
     real = on_disk(Path(cwd).resolve())
     try:
-        with store.open_scratch() as scratch:
-            async with open_shell(scratch, real) as shell:
-                origin = await git.discover(real, shell.run)
-                if not origin or not origin.head:
-                    message = (
-                        "worktree needs cwd to be in a git repository with a commit; make one, or "
-                        "call again without worktree"
-                    )
-                    raise ToolError("worktree_needs_commit", message)
-                worktree = _choose_names(origin, parent)
-                try:
-                    return worktree, await _build(worktree, origin, real, shell, report)
-                except BaseException:  # Nobody has worked in it, and nobody would hear of it.
-                    await _clean_up(worktree, shell)
-                    raise
+        async with store.open_scratch() as scratch, open_shell(scratch, real) as shell:
+            origin = await git.discover(real, shell.run)
+            if not origin or not origin.head:
+                message = (
+                    "worktree needs cwd to be in a git repository with a commit; make one, or "
+                    "call again without worktree"
+                )
+                raise ToolError("worktree_needs_commit", message)
+            worktree = _choose_names(origin, parent)
+            try:
+                return worktree, await _build(worktree, origin, real, shell, report)
+            except BaseException:  # Nobody has worked in it, and nobody would hear of it.
+                await _clean_up(worktree, shell)
+                raise
     except git.FAILURES as error:
         message = f"the worktree could not be made ({error}); fix that, or call without worktree"
         raise ToolError("worktree_failed", message) from None
@@ -147,7 +146,7 @@ async def _take_inventory(
 def _copy_files(inventory: Inventory, origin: Path, top: Path) -> set[str]:
     """Returns what was left out and would be missed."""
     remade = Remade(origin)
-    generated = toolchains.generated_modules(origin, inventory.ignored)
+    generated = toolchains.generated_in_packages(origin, inventory.ignored)
     extra = {path for path in inventory.untracked | generated if path not in remade}
     included = inventory.wanted - inventory.untracked
     left_out = {path for path in extra | included if path.endswith("/")}

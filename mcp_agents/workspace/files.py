@@ -4,6 +4,7 @@ import errno
 import io
 import os
 import stat
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -52,12 +53,22 @@ def on_disk(real: Path) -> Path:
     spelled = Path(real.anchor)
     for name in real.parts[1:]:
         with suppress(OSError):
-            if name != name.swapcase() and (spelled / name.swapcase()).samefile(spelled / name):
+            if name != name.swapcase() and os.path.lexists(spelled / name.swapcase()):
                 names = os.listdir(spelled)
                 if name not in names:
                     name = next((each for each in names if each.lower() == name.lower()), name)
         spelled /= name
     return spelled
+
+
+def respelled(top: Path, paths: Collection[str]) -> set[str]:
+    """Where names ignore case, a file renamed from `a` to `A` still answers to `a`.
+
+    Of the paths that differ from another only in case, these are the ones that are not on disk.
+    """
+    counts = Counter(path.lower() for path in paths)
+    twins = (path for path in paths if counts[path.lower()] > 1)
+    return {path for path in twins if on_disk(top / path) != top / path}
 
 
 class Tree:

@@ -24,6 +24,7 @@ from supervisors import OutputTooLarge
 __all__ = ["FAILURES", "GitError", "discover", "gitlinks", "is_placeholder", "read"]
 
 FAILURES = (GitError, OSError, OutputTooLarge, trio.TooSlowError)
+REMADE_MARKS = "pyvenv.cfg", "CACHEDIR.TAG"  # A tool can make a folder that has one of these again.
 GITLINK = 0o160000
 NO_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
@@ -177,6 +178,10 @@ class Status(msgspec.Struct):
                 status.changed[prefix + fields[-1]] = Tracked(int(fields[4], 8), fields[7])
                 if line[3] == "D":
                     status.deleted.add(prefix + fields[-1])
+        # A cache or a venv often ignores itself, and git then lists what is in it.
+        marked = (path.rpartition("/") for path in status.ignored if path.endswith(REMADE_MARKS))
+        folders = {f"{each}/" for each, _, _ in marked if f"{each}/.gitignore" in status.ignored}
+        status.ignored = folders | {path for path in status.ignored if not is_below(path, folders)}
         return status
 
     def add_files_behind_links(self, index: str, prefix: str) -> None:

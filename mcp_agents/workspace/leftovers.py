@@ -8,11 +8,11 @@ import trio
 
 from mcp_agents.workspace.baseline import Baseline, Comparison
 from mcp_agents.workspace.files import first_few, folders_above, name_some, open_tree
+from mcp_agents.workspace.git import REMADE_MARKS
 from mcp_agents.workspace.worktrees import Ledger, Worktree
 
 FILES_NAMED_PER_FOLDER = 5
 _REMADE_NAMES = {"node_modules", "__pycache__"}
-_REMADE_MARKS = "pyvenv.cfg", "CACHEDIR.TAG"
 
 
 class Remade:
@@ -29,7 +29,7 @@ class Remade:
         for folder in folders_above(f"{path}."):
             if folder not in self._known:
                 place = self._top / folder
-                is_marked = any(os.path.exists(place / mark) for mark in _REMADE_MARKS)
+                is_marked = any(os.path.exists(place / mark) for mark in REMADE_MARKS)
                 self._known[folder] = is_marked or place.name in _REMADE_NAMES
             if self._known[folder]:
                 return folder

@@ -1,6 +1,5 @@
 """The two snapshots around a turn, also when its bridge is killed in between."""
 
-import shutil
 import sys
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
@@ -77,7 +76,7 @@ async def record_changes(
     workspaces = real, origin or real
     async with AsyncExitStack() as stack:
         with _or_warn(report, UNRECORDED, SCAN_SECONDS, shield=False):
-            claim = stack.enter_context(open_claim(job_id))
+            claim = await stack.enter_async_context(open_claim(job_id))
             farewell = _last_look(claim, owner) if owner else None
             opened = open_shell(claim.place, *workspaces, locks=[claim.lock], farewell=farewell)
             shell = await stack.enter_async_context(opened)
@@ -108,9 +107,8 @@ async def record_changes(
                 with _or_warn(report, unsaved, COMMIT_SECONDS, shield=True):
                     for warning in await branch.commit(worktree, title, changes, shell, may_read):
                         report.warn(warning)
-    if store.is_sweep_due():
-        with suppress(OSError), trio.CancelScope(shield=True):
-            await trio.to_thread.run_sync(store.sweep)
+    with trio.CancelScope(shield=True):
+        await store.sweep_if_due()
 
 
 def _last_look(claim: Claim, owner: str) -> tuple[list[str], float]:
@@ -172,7 +170,7 @@ async def finish_abandoned(claim: Claim, *caveats: str) -> None:
     if baseline and not Record.exists(claim.job_id):
         async with open_shell(claim.place, baseline.top, baseline.origin) as shell:
             await _finish(claim, baseline, shell, anything, *caveats)
-    await trio.to_thread.run_sync(shutil.rmtree, claim.place, True)
+    await store.remove_folder(claim.place)
 
 
 async def recover(claim: Claim) -> None:

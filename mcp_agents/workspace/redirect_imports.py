@@ -12,26 +12,38 @@ TYPE_CHECKING = False  # To import `typing` would slow every start.
 if TYPE_CHECKING:
     from typing import Any
 
+INSTALLED = "site-packages", "dist-packages"
+
+
+def is_within(path: str, folder: str) -> bool:
+    return (path + os.sep).startswith(folder + os.sep)
+
 
 class Redirector:
     """It overrules the import hooks of editable installs, whichever tool made them."""
 
     def __init__(self, checkout: str, worktree: str) -> None:
         self.checkout, self.worktree = checkout, worktree
+        self.python = os.path.realpath(sys.base_prefix)
 
     def counterpart(self, path: str) -> str:
-        """Installed packages have none, even if their environment lies in the checkout."""
-        real = os.path.realpath(path) + os.sep
-        if not real.startswith(self.checkout + os.sep):
+        real = os.path.realpath(path)
+        if not is_within(real, self.checkout) or self.is_foreign(real):
             return path
-        inside = real[len(self.checkout) :]
-        is_installed = "/site-packages/" in inside or "/dist-packages/" in inside
-        own = [os.path.realpath(each) + os.sep for each in (sys.base_prefix, self.worktree)]
-        if is_installed or any(
-            real.startswith(each) for each in own if each.startswith(self.checkout)
-        ):
-            return path
-        return (self.worktree + inside).rstrip(os.sep)
+        return self.worktree + real[len(self.checkout) :]
+
+    def is_foreign(self, real: str) -> bool:
+        """Whether it only lies in the checkout: as part of Python, a package or another project."""
+        while real != self.checkout:
+            if real in (self.worktree, self.python) or os.path.basename(real) in INSTALLED:
+                return True
+            if os.path.exists(real + "/pyvenv.cfg"):
+                return True
+            copy = self.worktree + real[len(self.checkout) :]
+            if os.path.exists(real + "/.git") and not os.path.exists(copy):
+                return True
+            real = os.path.dirname(real)
+        return False
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
         # A hook that comes before us, as pytest's does, has had its turn.

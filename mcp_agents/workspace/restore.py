@@ -17,7 +17,7 @@ import trio
 
 from mcp_agents import state
 from mcp_agents.workspace import store
-from mcp_agents.workspace.files import Tree, as_text, folders_above, open_tree
+from mcp_agents.workspace.files import Tree, as_text, folders_above, open_tree, respelled
 from mcp_agents.workspace.patches import merge, with_executable_bit
 from mcp_agents.workspace.shell import Shell
 from mcp_agents.workspace.versions import (
@@ -99,13 +99,7 @@ def _look(
                 with suppress(OSError):
                     tree.remove(os.path.join(folder, DRAFT))
         current = read_versions(tree, (change.path for change in wanted), blobs, Survey())
-    # Where names ignore case, the file `A` that is to go also answers to the `a` that is to come.
-    going = {c.path.lower(): current[c.path] for c in wanted if not c.after}
-    for change in wanted:
-        now, twin = current[change.path], going.get(change.path.lower())
-        if not change.before and now and twin and now.stamp == twin.stamp:
-            current[change.path] = None
-    return current
+    return current | dict.fromkeys(respelled(top, current))
 
 
 def _with_permissions(target: Version | None, now: Version | None) -> Version | None:

@@ -57,11 +57,10 @@ class Checkout(NamedTuple):
 @asynccontextmanager
 async def open_checkout(top: Path) -> AsyncIterator[Checkout]:
     """This and all that takes a `Checkout` may raise `git.FAILURES`. None of it changes a file."""
-    with open_scratch() as scratch:
-        async with open_shell(scratch, top) as shell:
-            if not (repository := await git.discover(top, shell.run)):
-                raise git.GitError("it finds no repository")
-            yield Checkout(repository, shell)
+    async with open_scratch() as scratch, open_shell(scratch, top) as shell:
+        if not (repository := await git.discover(top, shell.run)):
+            raise git.GitError("it finds no repository")
+        yield Checkout(repository, shell)
 
 
 async def read_diff(checkout: Checkout, span: Span, may_read: MayRead) -> Diff:

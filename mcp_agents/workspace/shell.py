@@ -4,18 +4,28 @@ import os
 import re
 import secrets
 import shlex
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import trio
 
 from mcp_agents import children, layout
-from supervisors import OutputTooLarge, ProcessTree, open_process_tree, run_process_tree
+from supervisors import (
+    OutputTooLarge,
+    ProcessTree,
+    open_companions,
+    open_process_tree,
+    run_process_tree,
+)
 
 OUTPUT_LIMIT = 256 << 20
+SIDE_BY_SIDE = 8
+KILLED = "the shell that runs git was killed"
 _INHERITED = re.compile(r"(?!GIT_).*|GIT_((CONFIG|AUTHOR|COMMITTER|LFS)_.*|EXEC_PATH|CEILING_.*)")
+
+T = TypeVar("T")
 
 
 class GitError(Exception):
@@ -33,7 +43,7 @@ class Command(NamedTuple):
 def _environment(workspaces: Sequence[Path]) -> dict[str, str]:
     """Its PATH has no folder of the checkouts that these workspaces are in."""
     checkouts = [*map(layout.checkout_of, workspaces), *map(layout.repository_of, workspaces)]
-    path = children.trusted_path(*checkouts)
+    path = [*children.trusted_path(*checkouts), os.defpath]  # A short PATH may lack `rm`.
     env = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
     return env | {"PATH": os.pathsep.join(path)}
 
@@ -65,14 +75,16 @@ def read_output(output: Path) -> str:
 
 
 class Shell:
-    """One task uses it at a time. After a cancelled call it takes no more."""
+    """Tasks may share it. The commands of a cancelled call run on until it is stopped."""
 
     def __init__(
         self, tree: ProcessTree, closing: AsyncExitStack, scratch: Path, path: str
     ) -> None:
         self.scratch, self.path = scratch, path
-        self.is_idle = True
         self._tree, self._closing = tree, closing
+        self._sending, self._reading = trio.Lock(), trio.Lock()
+        self._statuses: dict[str, int] = {}
+        self._unread = b""
 
     def new_file(self) -> Path:
         return self.scratch / secrets.token_hex(6)
@@ -85,10 +97,10 @@ class Shell:
     async def run_together(self, *commands: Command) -> list[Path]:
         """Run them side by side, and return the files that hold their output."""
         outputs = [self.new_file() for _ in commands]
-        lines = list(map(self._start, commands, outputs))
-        statuses = await self._ask("".join(lines) + "wait; echo .\n")
-        for command, output in zip(commands, outputs, strict=True):
-            if (status := int(statuses[output.name])) > command.highest_status:
+        await self._send("".join(map(self._start, commands, outputs)))
+        statuses = [await self._status_of(output.name) for output in outputs]
+        for command, output, status in zip(commands, outputs, statuses, strict=True):
+            if status > command.highest_status:
                 raise _failure(command, status, errors_of(output).read_bytes())
         return outputs
 
@@ -105,20 +117,27 @@ class Shell:
         redirections = "<{} >{} 2>{}".format(*files)
         return f"{{ ({' && '.join(steps)}) {redirections}; echo {output.name} $?; }} &\n"
 
-    async def _ask(self, script: str) -> dict[str, str]:
-        if not self.is_idle:
-            raise GitError("an earlier git command has not ended")
-        self.is_idle = False
-        reply = b""
-        with suppress(trio.BrokenResourceError):
-            await self._tree.stdin.send_all(os.fsencode(script))
-            async for chunk in self._tree.stdout:
-                reply += chunk
-                if reply.endswith(b".\n"):
-                    self.is_idle = True
-                    words = reply.decode().split()[:-1]
-                    return dict(zip(words[::2], words[1::2], strict=True))
-        raise GitError("the shell that runs git was killed")
+    async def _send(self, script: str) -> None:
+        async with self._sending:
+            try:
+                await self._tree.stdin.send_all(os.fsencode(script))
+            except (trio.BrokenResourceError, trio.ClosedResourceError):
+                raise GitError(KILLED) from None
+            except trio.Cancelled:
+                self._tree.stdin.close()  # What followed half a command would be misread.
+                raise
+
+    async def _status_of(self, name: str) -> int:
+        while name not in self._statuses:
+            async with self._reading:
+                if name in self._statuses:
+                    break
+                if not (chunk := await self._tree.stdout.receive_some()):
+                    raise GitError(KILLED)
+                *lines, self._unread = (self._unread + chunk).split(b"\n")
+                for ended, status in map(bytes.split, lines):
+                    self._statuses[ended.decode()] = int(status)
+        return self._statuses.pop(name)
 
     async def stop(self) -> None:
         """End whatever a cancelled call has left running."""
@@ -126,8 +145,26 @@ class Shell:
 
     async def is_alive(self) -> bool:
         with suppress(GitError):
-            await self._ask("echo .\n")
-        return self.is_idle
+            await self._send("echo alive 0\n")
+            return await self._status_of("alive") == 0
+        return False
+
+
+async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None:
+    """A few at a time. The first failure stops the rest, and is raised bare."""
+    pending = iter(items)
+
+    async def worker(done: trio.Event) -> None:
+        for item in pending:
+            await work(item)
+        done.set()
+
+    async with open_companions() as nursery:
+        workers = [trio.Event() for _ in range(SIDE_BY_SIDE)]
+        for done in workers:
+            nursery.start_soon(worker, done)
+        for done in workers:
+            await done.wait()
 
 
 @asynccontextmanager

@@ -15,8 +15,8 @@ import secrets
 import shutil
 import tempfile
 import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
@@ -112,8 +112,13 @@ async def open_blobs() -> AsyncIterator[Blobs]:
         os.close(lock)
 
 
-@contextmanager
-def open_locked_folder(parent: Path, name: str) -> Iterator[tuple[Path, int]]:
+async def remove_folder(path: Path) -> None:
+    with trio.CancelScope(shield=True):
+        await trio.to_thread.run_sync(shutil.rmtree, path, True)
+
+
+@asynccontextmanager
+async def open_locked_folder(parent: Path, name: str) -> AsyncIterator[tuple[Path, int]]:
     """A new folder and its lock. It is removed after the block, unless this process is killed."""
     path = Path(tempfile.mkdtemp(prefix=".", dir=state.private_dir(parent)))
     with open(state.try_lock(path / "lock") or -1) as lock:
@@ -121,20 +126,26 @@ def open_locked_folder(parent: Path, name: str) -> Iterator[tuple[Path, int]]:
             path = path.rename(parent / name)  # So it is never seen unlocked.
             yield path, lock.fileno()
         finally:
-            shutil.rmtree(path, ignore_errors=True)
+            await remove_folder(path)
 
 
-@contextmanager
-def open_scratch() -> Iterator[Path]:
+@asynccontextmanager
+async def open_scratch() -> AsyncIterator[Path]:
     """Also clears away those of dead processes."""
     for other in folder("scratch").glob("[!.]*"):
         if not state.is_locked(other / "lock"):
-            shutil.rmtree(other, ignore_errors=True)
-    with open_locked_folder(folder("scratch"), secrets.token_hex(8)) as (path, _):
+            await remove_folder(other)
+    async with open_locked_folder(folder("scratch"), secrets.token_hex(8)) as (path, _):
         yield path
 
 
-def is_sweep_due() -> bool:
+async def sweep_if_due() -> None:
+    if _is_sweep_due():
+        with suppress(OSError):
+            await trio.to_thread.run_sync(_sweep)
+
+
+def _is_sweep_due() -> bool:
     """`usage` has the total at the last sweep, then a line for each addition."""
     try:
         total = sum(map(int, folder("usage").read_text().split()))
@@ -143,7 +154,7 @@ def is_sweep_due() -> bool:
         return True
 
 
-def sweep() -> None:
+def _sweep() -> None:
     """Drop what is too old or past the limit, oldest first. It gives way to any other user."""
     if (lock := state.try_lock(folder("lock"))) is None:
         return

@@ -11,22 +11,23 @@ from urllib.parse import unquote, urlsplit
 
 import trio
 
-from mcp_agents.workspace.files import as_text, name_some
+from mcp_agents.workspace.files import as_text, folders_above, is_below, name_some
 from mcp_agents.workspace.leftovers import Remade
 from mcp_agents.workspace.shell import Command, Shell
 from mcp_agents.workspace.worktrees import Worktree
 
 _SEARCH_PATHS = "PATH", "PYTHONPATH", "NODE_PATH"
-_COMPILED = ".so", ".dylib"
 # Both share the disk's blocks where the file system can.
 _COPY = ["cp", "-cRPp"] if sys.platform == "darwin" else ["cp", "-RPp", "--reflink=auto"]
 LARGEST_SCRIPT = 64 << 10
 
 
-def generated_modules(origin: Path, ignored: Collection[str]) -> set[str]:
-    """What a build has put into Python packages, such as `_version.py`. Imports need it."""
-    modules = (path for path in ignored if path.endswith((".py", *_COMPILED)))
-    return {path for path in modules if (origin / path).with_name("__init__.py").exists()}
+def generated_in_packages(origin: Path, ignored: Collection[str]) -> set[str]:
+    """What a build has put into Python packages: `_version.py`, extensions, translations."""
+    files = [path for path in ignored if os.path.basename(path)[:1] not in ("", ".")]
+    folders = {folder for path in files for folder in folders_above(path) if folder}
+    packages = {folder for folder in folders if os.path.exists(origin / folder / "__init__.py")}
+    return {path for path in files if is_below(path, packages)}
 
 
 async def furnish(worktree: Worktree, untracked: Collection[str], shell: Shell) -> None:

@@ -3,14 +3,17 @@
 import os
 import time
 from pathlib import Path
+from unittest import mock
 
 import msgspec
+import psutil
 import pytest
 import trio
 
 from mcp_agents import state
 from mcp_agents.errors import ToolError
 from mcp_agents.workspace import ChangedFile, baseline, files, store, versions
+from supervisors import process
 from tests.support.checkouts import (
     apply,
     branch_off,
@@ -123,6 +126,36 @@ async def test_a_change_of_ignore_rules_changes_no_other_file(project):
     report = await turn(project, "echo kept > .gitignore; echo x > b.log; echo y > deps/x")
     assert report.changes == {".gitignore": "modified", "b.log": "modified"}
     assert report.files[1].ignored
+
+
+async def test_caches_that_ignore_themselves_are_not_listed(project):
+    script = """mkdir .cache __pycache__; echo '*' > .cache/.gitignore
+        touch .cache/{CACHEDIR.TAG,x} __pycache__/x.log y.log"""
+    assert (await turn(project, script)).changes == {"y.log": "added"}
+
+
+async def test_a_path_is_spelled_as_on_a_disk_that_ignores_case(project, monkeypatch):
+    assert files.respelled(project, {"a", "b"}) == set()
+    names = {str(path).lower() for path in (*project.rglob("*"), project, *project.parents)}
+    monkeypatch.setattr(os.path, "lexists", lambda path: str(path).lower() in names)
+    assert files.on_disk(Path(str(project / "src/f").upper())) == project / "src/f"
+    assert files.respelled(project, {"a", "A", "B"}) == {"A"}
+
+
+async def test_many_nested_repositories_cost_one_keeper(project, monkeypatch):
+    sh(project, "git clone -q . ../model; for n in {1..20}; do cp -R ../model $n; done")
+    monkeypatch.setattr(process, "ProcessTree", started := mock.Mock(wraps=process.ProcessTree))
+    report = await turn(project, "for n in {1..20}; do echo x > $n/a; done")
+    assert report.changes == {f"{number}/a": "modified" for number in range(1, 21)}
+    assert started.call_count == 1
+
+
+async def test_a_turn_that_kills_our_shell_is_still_recorded(project):
+    async with recording(project) as report:
+        (keeper,) = psutil.Process().children()
+        keeper.children()[0].kill()
+        sh(project, "echo x > a")
+    assert report.changes == {"a": "modified"}
 
 
 async def test_huge_files_are_never_read_and_are_named(project):

@@ -198,6 +198,10 @@ async def test_a_worktree_that_left_its_branch_lost_it_or_lost_its_folder(projec
         assert "not on its branch" in report.warnings[0] and report.changes == {"b": "modified"}
 
     worktree, inside, _ = await branch_off(project)
+    moved = project.rename(project.with_name("moved"))
+    with pytest.raises(ToolError, match="its repository has left"):
+        await discard(worktree)
+    moved.rename(project)
     sh(project, f"rm -r {inside}; git worktree prune; git switch -q {worktree.branch}")
     assert "stays" in (await discard(worktree)).warnings[0]
     assert sh(project, "git branch --show-current; git status --short") == worktree.branch
