@@ -125,9 +125,8 @@ async def detach(world):
 
 
 async def changes(world):
-    """Outside git nothing is listed, so the same turn there shows what listing costs."""
-    repository, folder = world.project, world.root / "folder"
-    folder.mkdir()
+    """A read-only turn takes no snapshot, so all that a writable one adds is put down to that."""
+    repository = world.project
     for number in range(FILES):
         file = repository / f"package{number // 1000}/module{number // 25}/file{number}.py"
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -137,20 +136,22 @@ async def changes(world):
     world.git("-c", "gc.auto=0", "commit", "--quiet", "--message=Grow")
     os.sync()
 
-    async def turn(cwd, samples):
-        task = ask(world, "@shell echo more >> README.md", "workspace-write", cwd=cwd)
-        with samples.timing(cwd):
-            answer = await bridge.call("codex", **task)
-        changed = [{"path": "README.md", "status": "modified"}] if cwd == repository else None
-        assert answer.data.get("changedFiles") == changed, answer
+    async def turn(sandbox, samples):
+        with samples.timing(sandbox):
+            answer = await bridge.call("codex", **ask(world, "@shell echo >> README.md", sandbox))
+        if sandbox == "workspace-write":
+            edit = {"path": "README.md", "status": "modified", "added": 1, "removed": 0}
+            assert answer["changedFiles"] == [edit], answer
+            world.git("checkout", "--quiet", "README.md")
 
     async def status(samples):
         with samples.timing("status"):
             world.git("status")
 
     async with servers.launch(world, "codex") as bridge:
-        got = await race(7, [partial(turn, repository), partial(turn, folder), status])
-    measure, added = f"`changedFiles` among {FILES:,} files", got[repository] - got[folder]
+        got = await race(7, [partial(turn, "workspace-write"), partial(turn, "read-only"), status])
+    measure = f"Snapshot and changes among {FILES:,} files"
+    added = got["workspace-write"] - got["read-only"]
     yield Row(measure, added, got["status"], "ms", "one `git status`", most=3)
 
 
