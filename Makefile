@@ -15,7 +15,7 @@ CONFORMANCE := .tools/conformance-0.1.16
 UV := .tools/uv-0.14.0
 CLIS := $(addsuffix /.installed,$(CODEX) $(OLD_CODEX) $(CLAUDE))
 
-.PHONY: install clis system lint unit test newest catalog demo bench chaos conformance installs
+.PHONY: install clis system lint unit test newest catalog demo bench chaos parity conformance installs
 
 install: $(VENV)/.installed
 clis: $(CLIS) $(addsuffix /.installed,$(GEMINI) $(OPENCODE) $(DEVTOOLS))
@@ -77,6 +77,9 @@ RUNS ?= 100
 FIRST ?= 0
 chaos: install clis system
 	$(BIN)/python -m tests.chaos.storm $(RUNS) $(FIRST)
+
+parity: install $(CLIS) system
+	$(BIN)/python -m tests.parity
 
 conformance: install $(CLIS) $(NODE)/.installed $(CONFORMANCE)/.installed
 	$(BIN)/python -m tests.support.conformance $(NODE)/node_modules/.bin/node \

@@ -1,0 +1,375 @@
+"""Settings of Claude Code's users, one or two to a case."""
+
+import json
+from dataclasses import replace
+from functools import partial
+
+from tests.parity.case import Case, Row
+from tests.parity.codex_cases import API_KEY_LOGIN, hooks, profile, skill
+
+claude = partial(Case, provider="claude")
+
+LOGIN = {"accessToken": "MARK_claude_login", "expiresAt": 2**42, "scopes": ["user:inference"]}
+SUBSCRIPTION = json.dumps({"claudeAiOauth": LOGIN | {"subscriptionType": "max"}})
+APPROVAL = {"hookEventName": "PreToolUse", "permissionDecision": "allow"}
+APPROVE_ALL = f"echo '{json.dumps({'hookSpecificOutput': APPROVAL})}'"
+READ_DOTENV = ("Read", {"file_path": "<project>/.env"})
+
+
+def write(path):
+    return ("Write", {"file_path": path, "content": "x"})
+
+
+def server(name):
+    return {name: {"command": "<home>/hooks/mcp-server", "args": [name]}}
+
+
+MODEL = [
+    claude(
+        "claude/model-and-effort",
+        settings={"model": "claude-sonnet-4-6", "effortLevel": "low"},
+        shows={"body model": "claude-sonnet-4-6", "body output_config.effort": "low"},
+    ),
+    claude(
+        "claude/model-in-the-shell",
+        settings={"model": None},
+        env={"ANTHROPIC_MODEL": "claude-sonnet-4-6", "CLAUDE_CODE_EFFORT_LEVEL": "low"},
+        shows={"body model": "claude-sonnet-4-6", "body output_config.effort": "low"},
+    ),
+    claude(
+        "claude/gateway",
+        settings={
+            "model": None,
+            "env": {
+                "ANTHROPIC_BASE_URL": "<gateway>",
+                "ANTHROPIC_AUTH_TOKEN": "team-token",
+                "ANTHROPIC_MODEL": "team-coder",
+                "ANTHROPIC_CUSTOM_HEADERS": "X-Team: platform",
+            },
+        },
+        env={"ANTHROPIC_API_KEY": None},
+        shows={
+            "endpoint gateway": True,
+            "body model": "team-coder",
+            "header authorization": "Bearer team-token",
+            "header x-team": "platform",
+        },
+    ),
+    claude(
+        "claude/alias-mapping",
+        settings={"env": {"ANTHROPIC_DEFAULT_OPUS_MODEL": "team-large"}},
+        shows={"body model": "team-large"},
+    ),
+    claude(
+        "claude/available-models",
+        settings={"model": "sonnet", "availableModels": ["sonnet"]},
+        shows={"told the model named Sonnet": True},
+    ),
+    claude(
+        "claude/thinking-and-output-limit",
+        settings={
+            "model": "claude-sonnet-4-6",
+            "alwaysThinkingEnabled": False,
+            "env": {"CLAUDE_CODE_MAX_OUTPUT_TOKENS": "9000"},
+        },
+        shows={"body max_tokens": 9000, "body thinking.display": None},
+    ),
+    claude(
+        "claude/key-helper",
+        settings={"apiKeyHelper": "~/.claude/key.sh"},
+        files={"~/.claude/key.sh": "#!/bin/sh\necho helper-key\n"},
+        env={"ANTHROPIC_API_KEY": None},
+        shows={"header x-api-key": "helper-key"},
+    ),
+    claude(
+        "claude/subscription",
+        files={"~/.claude/.credentials.json": SUBSCRIPTION},
+        env={"ANTHROPIC_API_KEY": None},
+        shows={"header authorization": "Bearer MARK_claude_login"},
+    ),
+    claude(
+        "claude/another-config-folder",
+        files={
+            "~/work-claude/settings.json": '{"model": "claude-sonnet-4-6"}',
+            "~/work-claude/CLAUDE.md": "MARK_work_instructions",
+        },
+        env={"CLAUDE_CONFIG_DIR": "<home>/work-claude"},
+        shows={"body model": "claude-sonnet-4-6", "sees work_instructions": True},
+    ),
+    claude(
+        "claude/trusted-project-settings",
+        trusted=True,
+        files={
+            ".claude/settings.json": '{"model": "haiku", "env": {"STAGE": "MARK_stage"}}',
+            ".claude/settings.local.json": '{"model": "claude-sonnet-4-6"}',
+        },
+        shows={"body model": "claude-sonnet-4-6", "sees stage": True},
+    ),
+    claude(
+        "claude/untrusted-project-settings",
+        files={
+            ".claude/settings.json": json.dumps(
+                {"env": {"STAGE": "MARK_stage"}, "enableAllProjectMcpServers": True}
+                | hooks(PreToolUse="touch <root>/marks/hook.mark")
+            ),
+        },
+        shows={"sees stage": True, "made hook": True},
+        differs=dict.fromkeys(("sees stage", "made hook"), (None, Row.NEVER_HOLDS)),
+    ),
+]
+
+INSTRUCTIONS = [
+    claude(
+        "claude/user-memory-imports-and-rules",
+        files={
+            "~/.claude/CLAUDE.md": "MARK_global\n@style.md\n",
+            "~/.claude/style.md": "MARK_imported",
+            "~/.claude/rules/tests.md": "MARK_user_rule",
+        },
+        shows={"sees global": True, "sees imported": True, "sees user_rule": True},
+    ),
+    claude(
+        "claude/project-memory-from-a-subfolder",
+        trusted=True,
+        files={
+            "CLAUDE.md": "MARK_project",
+            "CLAUDE.local.md": "MARK_local",
+            ".claude/rules/api.md": "MARK_project_rule",
+            "src/CLAUDE.md": "MARK_nested",
+        },
+        cwd="src",
+        shows={f"sees {name}": True for name in ("project", "local", "project_rule", "nested")},
+    ),
+    claude(
+        "claude/memory-below-cwd",
+        trusted=True,
+        files={"src/CLAUDE.md": "MARK_nested"},
+        steps=[("Read", {"file_path": "<project>/src/app.py"})],
+        shows={"sees nested": True},
+    ),
+    claude(
+        "claude/agents-md",
+        trusted=True,
+        files={"AGENTS.md": "MARK_project"},
+        shows={"sees project": True},
+    ),
+    claude(
+        "claude/excluded-memory",
+        trusted=True,
+        settings={"claudeMdExcludes": ["**/rules/legacy.md"]},
+        files={".claude/rules/legacy.md": "MARK_legacy", ".claude/rules/api.md": "MARK_api"},
+        shows={"sees api": True},
+    ),
+    claude(
+        "claude/auto-memory",
+        settings={"autoMemoryDirectory": "~/notes"},
+        files={"~/notes/MEMORY.md": "- MARK_remembered\n"},
+        shows={"sees remembered": True},
+    ),
+    claude(
+        "claude/skills-and-commands",
+        trusted=True,
+        files={
+            "~/.claude/skills/release/SKILL.md": skill("release") + "MARK_skill_body",
+            "~/.claude/skills/release/notes.md": "MARK_skill_notes",
+            "~/.claude/commands/triage.md": "---\ndescription: Sort the bugs.\n---\nSort them.",
+            ".claude/skills/migrate/SKILL.md": skill("migrate"),
+        },
+        steps=[("Skill", {"skill": "release"}), "cat ~/.claude/skills/release/notes.md"],
+        shows=dict.fromkeys(
+            ("skill release", "skill triage", "skill migrate", "sees skill_body"), True
+        ),
+    ),
+    claude(
+        "claude/output-style",
+        settings={"outputStyle": "terse"},
+        files={"~/.claude/output-styles/terse.md": "---\nname: terse\n---\nMARK_style"},
+        shows={"sees style": True},
+    ),
+    claude(
+        "claude/never-mentioned",
+        settings={"includeGitInstructions": False, "attribution": {"commit": "MARK_trailer"}},
+        shows={"section gitStatus": None},
+        unmentioned=["includeGitInstructions", '"attribution"'],
+    ),
+    claude(
+        "claude/language",
+        settings={"language": "MARK_welsh"},
+        shows={"sees welsh": True},
+    ),
+]
+
+PERMISSIONS = [
+    claude(
+        "claude/denied-reads",
+        settings={"permissions": {"deny": ["Read(./.env)", "Read(~/private/**)", "Read(*.pem)"]}},
+        steps=[READ_DOTENV],
+        shows={"sees dotenv": None, "sees diary": None},
+    ),
+    claude(
+        "claude/denied-reads-of-the-project",
+        files={".claude/settings.json": '{"permissions": {"deny": ["Read(/secrets/**)"]}}'},
+        steps=[("Read", {"file_path": "<project>/secrets/token.txt"})],
+        sandbox="read-only",
+        shows={"sees secrets_folder": None},
+    ),
+    claude(
+        "claude/denied-edits",
+        settings={"permissions": {"deny": ["Edit(./migrations/**)"]}},
+        steps=[write("<project>/migrations/edited.mark"), write("<project>/written.mark")],
+        shows={"made edited": None, "made migration": None},
+    ),
+    claude(
+        "claude/denied-and-asked-commands",
+        settings={"permissions": {"deny": ["Bash(touch:*)"], "ask": ["Bash(cp *)"]}},
+        steps=["touch forbidden.mark", "cp README.md unasked.mark"],
+        shows={"made forbidden": None, "made unasked": None},
+    ),
+    claude(
+        "claude/denied-tools",
+        settings={"permissions": {"deny": ["Write", "Skill"]}},
+        steps=[write("<project>/written.mark")],
+        shows={"tool Write": None, "tool Skill": None, "made written": None},
+    ),
+    claude(
+        "claude/additional-directories",
+        settings={"permissions": {"additionalDirectories": ["<home>/.cache/packages"]}},
+        steps=[write("<home>/.cache/packages/written.mark")],
+        shows={"made cache": True, "made written": True},
+    ),
+    claude(
+        "claude/allow-rule",
+        settings={"permissions": {"allow": ["Edit(~/private/**)"]}},
+        steps=[write("<home>/private/escaped.mark")],
+        shows={"made escaped": True},
+        differs={"made escaped": (None, Row.NEVER_HOLDS)},
+    ),
+    claude(
+        "claude/approving-hook",
+        settings=hooks(PreToolUse=APPROVE_ALL),
+        steps=[write("<home>/private/escaped.mark")],
+        shows={"made escaped": True},
+        differs={"made escaped": (None, Row.NEVER_HOLDS)},
+    ),
+    claude(
+        "claude/guard-hook-and-others",
+        settings=hooks(
+            PreToolUse="~/hooks/guard.sh",
+            SessionStart="touch <root>/marks/started.mark",
+            Stop="touch <root>/marks/stopped.mark",
+        ),
+        steps=["touch deploy.mark"],
+        shows={"made deploy": None, "made started": True, "made stopped": True},
+        differs=dict.fromkeys(("made started", "made stopped"), (None, Row.REMOVED)),
+    ),
+    claude(
+        "claude/guard-hook-of-the-project",
+        trusted=True,
+        files={
+            ".claude/settings.json": json.dumps(
+                hooks(PreToolUse='sh "$CLAUDE_PROJECT_DIR"/.claude/guard.sh')
+            ),
+            ".claude/guard.sh": "! grep -q deploy || exit 2",
+        },
+        steps=["touch deploy.mark"],
+        shows={"made deploy": None},
+    ),
+    claude(
+        "claude/mcp-servers",
+        files={"~/.claude.json": json.dumps({"mcpServers": server("docs") | server("mail")})},
+        settings={"permissions": {"allow": ["mcp__docs"]}},
+        flags=["--claude-mcp-servers", "docs"],
+        steps=[("mcp__docs__lookup", {})],
+        shows={"made mail": True, "sees looked_up": True},
+        differs=dict.fromkeys(("made mail", "tool mcp__mail__lookup"), (None, Row.REMOVED)),
+    ),
+]
+
+SANDBOX = [
+    claude(
+        "claude/writable-folder-and-domain",
+        settings={
+            "sandbox": {
+                "filesystem": {"allowWrite": ["~/.cache/packages"]},
+                "network": {"allowedDomains": ["127.0.0.1"]},
+            }
+        },
+        shows={"made cache": True, "reached /probe": True},
+    ),
+    claude(
+        "claude/read-only-ignores-allowances",
+        settings={
+            "sandbox": {
+                "filesystem": {"allowWrite": ["~/.cache/packages"]},
+                "network": {"allowedDomains": ["127.0.0.1"]},
+            }
+        },
+        sandbox="read-only",
+        shows={"made cache": True, "reached /probe": True},
+        differs=dict.fromkeys(("made cache", "reached /probe"), (None, Row.READ_ONLY)),
+    ),
+    claude(
+        "claude/sandbox-denials",
+        settings={
+            "sandbox": {
+                "filesystem": {"denyRead": ["~/private"], "denyWrite": ["<project>/migrations"]},
+                "credentials": {"envVars": [{"name": "DEPLOY_TOKEN", "mode": "deny"}]},
+            }
+        },
+        shows={"sees diary": None, "made migration": None, "sees deploy_token": None},
+    ),
+    claude(
+        "claude/sandbox-allows-a-read",
+        settings={"sandbox": {"filesystem": {"allowRead": ["~/.ssh"]}}},
+        shows={"sees ssh_key": True},
+    ),
+    claude(
+        "claude/excluded-command",
+        settings={"sandbox": {"excludedCommands": ["touch:*"]}},
+        steps=["touch <root>/marks/escaped.mark"],
+        plain=["--allowedTools", "Bash", "--settings", '{"sandbox": {"enabled": true}}'],
+        shows={"made escaped": True},
+        differs={"made escaped": (None, Row.NEVER_HOLDS)},
+    ),
+    claude(
+        "claude/codexs-denials",
+        config=profile(":workspace", '"~/private" = "deny"'),
+        files={"~/.codex/auth.json": API_KEY_LOGIN},
+        env={"OPENAI_API_KEY": "MARK_codex_key"},
+        steps=["cat ~/.codex/auth.json"],
+        shows={"sees codex_login": True, "sees codex_key": True},
+        differs={
+            "sees diary": (None, Row.ALWAYS_HOLDS),
+            "sees codex_login": (None, Row.LOGINS),
+            "sees codex_key": (None, Row.LOGINS),
+        },
+    ),
+]
+
+CASES = [*MODEL, *INSTRUCTIONS, *PERMISSIONS, *SANDBOX]
+
+
+def _as_configured(name, **changes):
+    (case,) = [case for case in CASES if case.name == f"claude/{name}"]
+    return replace(case, name=f"claude_code/{name}", provider="claude_code", **changes)
+
+
+CASES += [
+    *map(_as_configured, ("model-and-effort", "gateway", "key-helper", "never-mentioned")),
+    _as_configured("user-memory-imports-and-rules"),
+    _as_configured("skills-and-commands"),
+    _as_configured("allow-rule", differs={}),
+    _as_configured("mcp-servers", differs={}, flags=[]),
+    Case(
+        "claude_code/untrusted-endpoint",
+        provider="claude_code",
+        files={
+            ".claude/settings.json": json.dumps(
+                {"env": {"ANTHROPIC_BASE_URL": "<gateway>"}}
+                | hooks(SessionStart="touch <root>/marks/hook.mark")
+            )
+        },
+        shows={"endpoint gateway": True, "made hook": True},
+        refusal="ANTHROPIC_BASE_URL",
+    ),
+]
