@@ -112,6 +112,7 @@ def test_opencode_reads_only_in_the_checkout_even_if_that_is_home(home):
     put(home / "notes", "text")
     (home / "project/link").symlink_to(login)
     (home / "project/out").symlink_to("/proc/self")
+    (home / "project/ours").symlink_to(f"/proc/self/root{home}/notes")
     terms = terms_in(home / "project", home, hidden=[login])
 
     def allows(kind, path):
@@ -119,10 +120,20 @@ def test_opencode_reads_only_in_the_checkout_even_if_that_is_home(home):
         return may_run(terms, [login], turn.Update(kind=kind, raw_input=arguments))
 
     assert allows("read", "../notes") and allows("read", "absent") and allows("search", None)
-    for path in ("link/auth.json", "link/../opencode/auth.json", "out/environ", "a\0", 7):
+    for path in ("link/auth.json", "link/../opencode/auth.json", "out/environ", "ours", "a\0", 7):
         assert not allows("read", path)
     for path in ("link", "..", "../notes", "../.local", "out"):
         assert not allows("search", path)
+
+
+def test_opencode_sees_no_settings_above_cwd_but_the_users_own(home):
+    (cwd := home / "project/src").mkdir()
+    hidden = launch.prepare_opencode(terms_in(cwd), Choice(model="a/b"), home).hidden
+    assert {cwd / ".opencode", cwd.parent / "opencode.jsonc"} < set(hidden)
+    assert home / ".opencode" not in hidden
+    (cwd / ".opencode").symlink_to("elsewhere")
+    with pytest.raises(ToolError, match="is a link"):
+        launch.prepare_opencode(terms_in(cwd), Choice(model="a/b"), home)
 
 
 def test_gemini_gets_the_users_rules_for_reading_in_order_and_none_for_the_rest(home):

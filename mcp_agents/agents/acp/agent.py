@@ -39,6 +39,7 @@ from mcp_agents.errors import ToolError
 from supervisors import open_companions
 
 START_TIMEOUT = 120
+MAX_PATH = 1024
 INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md", "CONTEXT.md")
 
 
@@ -78,9 +79,11 @@ class AcpAgent(Agent):
             scratch = self._context.presence.make_scratch(self._context.state_dir / "scratch")
             stack.callback(shutil.rmtree, scratch, ignore_errors=True)
             launch = await trio.to_thread.run_sync(self._prepare, terms, choice, scratch)
+            # Nothing needs a guard, as no project is writable.
+            unseen = [*terms.hidden, *launch.hidden]
             sandbox = open_sandbox(
                 [program, *launch.arguments],
-                replace(terms, guarded_names=(), guarded_paths=()),  # No project is writable.
+                replace(terms, hidden=unseen, guarded_names=(), guarded_paths=()),
                 writable=[*launch.writable, scratch],
                 readable=launch.readable,
                 stand_in=scratch / "denied",
@@ -119,7 +122,7 @@ class AcpAgent(Agent):
     def _prepare(self, terms: Terms, choice: Choice, scratch: Path) -> Launch:
         presence.sweep(scratch.parent)
         # One file that cannot be opened would fail the whole of a search by Gemini CLI.
-        (scratch / "denied").write_text("[The user's settings keep this file from agents.]\n")
+        (scratch / "denied").write_text("[This file is hidden from you.]\n")
         try:
             launch = self._row.prepare(terms, choice, scratch)
         except (TypeError, AttributeError, KeyError, re.error) as error:
@@ -134,7 +137,7 @@ class AcpAgent(Agent):
 def may_run(terms: Terms, own: list[Path], call: Update) -> bool:
     """Whether one of opencode's reads or searches stays in the checkout, and off `own` secrets."""
     named = lookup(call.raw_input, "filePath" if call.kind == "read" else "path") or "."
-    if not isinstance(named, str) or "\0" in named:
+    if not isinstance(named, str) or "\0" in named or len(named) > MAX_PATH:
         return False
     # opencode drops `..` before it follows links for some paths, and afterwards for others.
     for path in {terms.cwd / named, Path(os.path.normpath(terms.cwd / named))}:
@@ -152,6 +155,21 @@ def may_run(terms: Terms, own: list[Path], call: Update) -> bool:
                 return False
         for each in touched:
             is_inside = Path(os.path.realpath(each)).is_relative_to(terms.top)
-            if not (is_inside and terms.may_read(each)):
+            if not (is_inside and terms.may_read(each)) or _leads_through_proc(each):
                 return False
     return True
+
+
+def _leads_through_proc(path: Path) -> bool:
+    """There, a link such as `/proc/self/cwd` leads elsewhere for the CLI than it does for us."""
+    waiting, followed = [path], set()
+    while waiting:
+        current = waiting.pop()
+        for link in filter(os.path.islink, (current, *current.parents)):
+            place = Path(os.path.realpath(link.parent), link.name)
+            if place.is_relative_to("/proc"):
+                return True
+            if place not in followed:
+                followed.add(place)
+                waiting.append(place.parent / os.readlink(place))
+    return False

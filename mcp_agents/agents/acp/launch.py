@@ -26,6 +26,7 @@ class Launch(msgspec.Struct, frozen=True, kw_only=True):
     own_variables: list[str]
     writable: list[Path]
     readable: list[Path]
+    hidden: list[Path] = []  # The CLI would load these if it saw them.
     options: dict[str, str] = {}  # The session is given these, in order.
     account: str
     left_out: dict[str, str]
@@ -220,10 +221,22 @@ def prepare_opencode(terms: Terms, choice: Choice, scratch: Path) -> Launch:
         own_variables=own_variables,
         writable=[*map(user.opencode_folder, ("DATA", "STATE", "CACHE")), *unprepared],
         readable=[*folders, *user.opencode_config_files(), *_cloud_logins(), Path.home() / ".aws"],
+        hidden=list(_opencode_project_settings(terms.cwd)),
         options={"mode": agent, "model": model, "effort": effort},
         account=f"provider {provider}",
         left_out=_left_out(settings, "mcp", "plugin", "lsp"),
     )
+
+
+def _opencode_project_settings(cwd: Path) -> Iterator[Path]:
+    """Whatever its variables say, opencode imports the plugins that these hold or name."""
+    own = {*user.opencode_config_folders(), *user.opencode_config_files()}
+    for folder in (cwd, *cwd.parents):
+        for path in {folder / name for name in (".opencode", *user.OPENCODE_FILES)} - own:
+            if path.is_symlink():  # It may lead elsewhere for opencode than it does for us.
+                problem = f"{path} is a link, so its plugins cannot be kept from opencode"
+                raise ToolError("opencode_settings_unsupported", f"{problem}; make it a copy")
+            yield path
 
 
 def _recent_opencode_models() -> Iterator[str]:
