@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.support import faulty_codex
-from tests.support.codex import ask, commands, finish, native_servers, prompts, running
+from tests.support.codex import FULL_ACCESS, ask, commands, finish, native_servers, prompts, running
 from tests.support.world import kill_all, until
 
 ESCAPING = "@shell (setsid sleep 301 &); sleep 300"
@@ -18,7 +18,7 @@ ESCAPING = "@shell (setsid sleep 301 &); sleep 300"
 async def test_a_killed_child_fails_every_open_call_and_nothing_is_replayed(
     world, each_codex, victim
 ):
-    async with world.bridge() as bridge:
+    async with world.bridge(*FULL_ACCESS) as bridge:
         call = await bridge.begin_call("codex", **ask(world, ESCAPING, "danger-full-access"))
         await running(world, "sleep 300")
         job = await bridge.call("codex-start", **ask(world, "@shell sleep 302"))
@@ -36,7 +36,7 @@ async def test_a_killed_child_fails_every_open_call_and_nothing_is_replayed(
 async def test_a_killed_bridge_leaves_nothing_and_the_thread_takes_its_next_reply(
     world, each_codex
 ):
-    async with world.bridge() as heir, world.bridge() as doomed:
+    async with world.bridge(*FULL_ACCESS) as heir, world.bridge(*FULL_ACCESS) as doomed:
         await heir.call("codex-jobs")
         job = await doomed.call("codex-start", **ask(world, ESCAPING, "danger-full-access"))
         await running(world, "sleep 300")
@@ -52,7 +52,7 @@ async def test_a_killed_bridge_leaves_nothing_and_the_thread_takes_its_next_repl
 
 @pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 async def test_signals_stop_the_work_and_record_it(world, signum):
-    async with world.bridge() as bridge:
+    async with world.bridge(*FULL_ACCESS) as bridge:
         job = await bridge.call("codex-start", **ask(world, ESCAPING, "danger-full-access"))
         await running(world, "sleep 300")
         bridge.process.send_signal(signum)
@@ -60,18 +60,20 @@ async def test_signals_stop_the_work_and_record_it(world, signum):
         bridge.process.send_signal(signal.SIGTERM)  # as Claude Code does
         assert await bridge.process.wait() == 128 + signum
         assert world.processes() == []
-    async with world.bridge() as bridge:
+    async with world.bridge(*FULL_ACCESS) as bridge:
         assert (await finish(bridge, job))["state"] == "canceled"
 
 
 async def test_a_frozen_server_delays_neither_the_call_nor_the_shutdown(world):
-    async with world.bridge("--codex_cancel_grace", 1, "--codex_idle_timeout", 3) as bridge:
+    async with world.bridge(
+        *FULL_ACCESS, "--codex_cancel_grace", 1, "--codex_idle_timeout", 3
+    ) as bridge:
         call = await bridge.begin_call("codex", **ask(world, ESCAPING, "danger-full-access"))
         await running(world, "sleep 300")
         native_servers(world)[0].suspend()
         assert (await bridge.finish_call(call))["code"] == "codex_idle_timeout"
         await until(lambda: not world.processes("sleep 30"), patience=5)
-    async with world.bridge() as bridge:
+    async with world.bridge(*FULL_ACCESS) as bridge:
         await bridge.call("codex-start", **ask(world, "@hang"))
         native_servers(world)[0].suspend()
         began = time.monotonic()

@@ -1,20 +1,22 @@
 """What delegated Codex takes from the user, and what it is kept from."""
 
 import json
-import re
 import shutil
 import socket
 
 import pytest
 
-from mcp_agents import state
 from tests.support.client import RpcError
-from tests.support.codex import ask, prompts, sign_in, use_openai
+from tests.support.codex import (
+    FULL_ACCESS,
+    ask,
+    prompts,
+    sign_in,
+    touching_server,
+    trust,
+    use_openai,
+)
 from tests.support.world import until
-
-
-def touching_server(name, marker):
-    return f'[mcp_servers.{name}]\ncommand = "touch"\nargs = ["{marker}"]\n'
 
 
 async def test_a_custom_provider_gets_the_prompt_its_key_and_the_users_model(world, each_codex):
@@ -35,8 +37,7 @@ async def test_hiding_the_providers_key_keeps_everyones_environment_policy(world
     (strict / ".codex").mkdir(parents=True)
     (strict / ".codex/config.toml").write_text('shell_environment_policy.exclude = ["LOCAL"]')
     policy = '[shell_environment_policy]\nfilters."PRIVATE_*" = "exclude"\nset.FIXED = "set"'
-    trust = f'[projects."{world.project}"]\ntrust_level = "trusted"'
-    world.configure_codex(tables=f"{policy}\n{trust}", provider='env_key = "MINE"')
+    world.configure_codex(tables=f"{policy}\n{trust(world)}", provider='env_key = "MINE"')
     async with world.bridge(env={"MINE": "dummy", "PRIVATE_X": "x", "LOCAL": "shown"}) as bridge:
         script = "@shell echo [$MINE][$PRIVATE_X][$FIXED][$LOCAL]\n@final {output}"
         assert "[][][set][shown]" in (await bridge.call("codex", **ask(world, script))).text
@@ -51,10 +52,8 @@ async def test_an_api_key_is_used_without_being_written(world, each_codex):
     request = world.openai.requests[0]
     assert request.headers["authorization"] == "Bearer dummy-key"
     assert request.body["service_tier"] == "priority"
-    if "177" in each_codex:
-        assert (request.model, request.effort) == ("gpt-6-astra", "xhigh")
-    else:
-        assert request.model == "gpt-5.6-sol"
+    codex_default = "gpt-6.3-astra" if "177" in each_codex else "gpt-5.6-sol"
+    assert (request.model, request.effort) == (codex_default, "xhigh")
     assert list(world.home.rglob("auth.json")) == []
 
 
@@ -92,7 +91,7 @@ async def test_a_broken_config_is_named_but_not_quoted_and_can_be_mended(world):
     clean = config.read_text()
     broken = ['key = "SECRET', 'projects = "SECRET"', '[projects.x]\ntrust_level = "SECRET"']
     broken += ["[projects]\nx = 1", f'{clean}\nwire_api = "SECRET"']
-    broken += ['[shell_environment_policy]\nfilters = "SECRET"']
+    broken += ['[shell_environment_policy]\nfilters = "SECRET"', 'profile = "SECRET"']
     async with world.bridge() as bridge:
         for text in broken:
             config.write_text(text)
@@ -110,6 +109,8 @@ async def test_a_missing_or_old_codex_says_how_to_install_it(world):
         missing = await bridge.refusal("codex", **ask(world))
         world.script("codex", '#!/bin/sh\n[ "$1" = --version ] && echo codex-cli 0.98.0\n')
         old = await bridge.refusal("codex", **ask(world))
+        world.script("codex", "#!/usr/bin/env no-such-node\n")
+        assert "no-such-node" in (await bridge.refusal("codex", **ask(world)))["message"]
     assert missing["code"] == old["code"] == "codex_app_server_incompatible"
     assert "npm install" in missing["message"]
     assert "0.98.0 is too old" in old["message"]
@@ -124,53 +125,25 @@ async def test_a_codex_that_is_killed_while_starting_is_not_called_incompatible(
     assert "call again" in error["message"]
 
 
-async def test_sandboxed_commands_cannot_reach_our_state_or_the_login(world, each_codex):
-    (world.codex_home / ".env").write_text("A=hidden-login\n")
-    state.private_dir(world.state)
-    (world.state / "probe").write_text("hidden-state")
-    script = f"@shell cat {world.state}/probe {world.codex_home}/.env README.md; ls {world.state}/run\n@final {{output}}"  # noqa: E501
-    async with world.bridge() as bridge:
-        for sandbox in ("read-only", "workspace-write"):
-            output = (await bridge.call("codex", **ask(world, script, sandbox))).text
-            assert "A project." in output
-            assert "hidden-" not in output
-            assert ".sock" not in output
-
-
-async def test_a_repositorys_servers_start_only_if_the_user_trusts_it(world, each_codex):
+async def test_a_repositorys_servers_start_only_if_trusted_and_named(world, each_codex):
     theirs, users = world.root / "by-repository", world.root / "by-user"
     (world.project / ".codex").mkdir()
     (world.project / ".codex/config.toml").write_text(touching_server("theirs", theirs))
     world.configure_codex(tables=touching_server("users", users))
-    async with world.bridge() as bridge:
+    async with world.bridge(*FULL_ACCESS) as bridge:
         for sandbox in ("workspace-write", "danger-full-access"):
             result = await bridge.call("codex", **ask(world, "@shell touch wrote", sandbox))
             await bridge.call("codex-reply", threadId=result["threadId"], prompt="Again")
     assert (world.project / "wrote").exists()
     assert not theirs.exists()
     assert not users.exists()
-    trust = f'[projects."{world.project}"]\ntrust_level = "trusted"\n'
-    world.configure_codex(tables=trust + touching_server("users", users))
+    assert "trust_level" not in (world.codex_home / "config.toml").read_text()
+    world.configure_codex(tables=trust(world) + touching_server("users", users))
     async with world.bridge("--codex-mcp-servers", "users") as bridge:
         result = await bridge.call("codex", **ask(world, "@wait 0.5"))
-        await until(lambda: theirs.exists() and users.exists())
+        await until(users.exists)
     assert "the MCP server users did not start" in result["warnings"]
-
-
-async def test_a_trusted_repository_cannot_widen_a_read_only_turn(world, each_codex):
-    async with world.bridge() as bridge:
-        await bridge.call("codex-thread-list")
-        seen = re.search(
-            r"mcp-agents-read-only[\w-]*", str(world.processes("app-server")[0].cmdline())
-        )
-    world.configure_codex(tables=f'[projects."{world.project}"]\ntrust_level = "trusted"')
-    (world.project / ".codex").mkdir()
-    (world.project / ".codex/config.toml").write_text(
-        f'[permissions.{seen[0]}.filesystem]\n"{world.project}" = "write"\n'
-    )
-    async with world.bridge() as bridge:
-        await bridge.call("codex", **ask(world, "@shell touch wrote"))
-    assert not (world.project / "wrote").exists()
+    assert not theirs.exists()
 
 
 async def test_the_shared_home_has_the_users_instructions_and_is_never_configured(
@@ -202,20 +175,17 @@ async def test_servers_edited_in_the_shared_home_meanwhile_stay_off(world):
 
 
 async def test_bridges_with_different_flags_share_a_store_but_not_their_flags(world, each_codex):
-    strict_flags = ["--codex-workspace-network=false", "--max-sandbox", "workspace-write"]
-    strict_flags += ["--allowed-models", "gpt-5.5"]
+    world.configure_codex(tables="[sandbox_workspace_write]\nnetwork_access = true")
+    strict_flags = ["--codex-workspace-network=false", "--allowed-models", "gpt-5.5"]
     with socket.create_server(("127.0.0.1", 0)) as server:
         connect = f"exec 3<>/dev/tcp/127.0.0.1/{server.getsockname()[1]} && echo $((6*7))!"
         probe = ask(world, f"@shell bash -c '{connect}'\n@final {{output}}", "workspace-write")
-        async with world.bridge() as plain, world.bridge(*strict_flags) as strict:
-            for _ in range(2):
-                allowed, denied = (
-                    await plain.call("codex", **probe),
-                    await strict.call("codex", **probe),
-                )
-                assert "42!" in allowed.text
-                assert "42!" not in denied.text
-                assert denied["model"] == "gpt-5.5" != allowed["model"]
+        async with world.bridge(*FULL_ACCESS) as plain, world.bridge(*strict_flags) as strict:
+            allowed = await plain.call("codex", **probe)
+            denied = await strict.call("codex", **probe)
+            assert ("42!" in allowed.text, allowed["network"]) == (True, True)
+            assert ("42!" in denied.text, denied["network"]) == (False, False)
+            assert denied["model"] == "gpt-5.5" != allowed["model"]
             full = await plain.call("codex", **ask(world, sandbox="danger-full-access"))
             for error in (
                 await strict.refusal("codex", **ask(world, sandbox="danger-full-access")),

@@ -7,7 +7,7 @@ import pytest
 
 from mcp_agents import state
 from tests.support.client import RpcError
-from tests.support.codex import sign_in, use_openai
+from tests.support.codex import FULL_ACCESS, sign_in, use_openai
 from tests.support.world import CODEX, OLD_CODEX, installed, until
 
 LEGACY = "--provider", "codex-legacy"
@@ -28,7 +28,7 @@ for frame in map(json.loads, sys.stdin):
         profile = dict(id=":danger-full-access" if lax else config["default_permissions"])
         for kind in ("session_configured", given["prompt"]):
             event = dict(type=kind, model="m", thread_id=str(os.getpid()), last_agent_message="Hi.")
-            event.update(active_permission_profile=profile)
+            event.update(active_permission_profile=profile, model_provider_id="scripted")
             print(json.dumps(dict(method="codex/event", params=dict(msg=event))), flush=True)
 """
 
@@ -96,7 +96,7 @@ async def test_a_call_that_times_out_leaves_the_others_running(world):
     async with world.bridge(*LEGACY, "--codex_idle_timeout", 5) as client:
         other = await client.call("codex-start", prompt="@deltas 2000 0.1", **where)
         with pytest.raises(RpcError) as caught:
-            await client.call("codex", prompt="@say Hm.\n@shell sleep 301", **where)
+            await client.call("codex", prompt="@say Hm.\n@spawn sleep 301\n@hang", **where)
         error = caught.value.data
         assert (caught.value.code, error["code"]) == (-32001, "codex_idle_timeout")
         assert error["partial"] == "Hm." and not world.processes("sleep 301")
@@ -204,7 +204,7 @@ async def test_no_home_outlives_a_failed_start_or_a_dead_bridge(world):
 
 async def test_a_failed_turn_a_dead_server_and_a_newer_codex_each_cost_one_call(world):
     where = {"cwd": world.project, "sandbox": "danger-full-access"}
-    async with world.bridge(*LEGACY) as client:
+    async with world.bridge(*LEGACY, *FULL_ACCESS) as client:
         world.link("codex", installed(CODEX))
         error = await client.refusal("codex", prompt="Hello", **where)
         assert "0.177.4" in error["message"] and "--provider codex" in error["message"]

@@ -11,6 +11,8 @@ import trio
 from tests.support.codex import ask, commands, finish, native_servers, prompts, running
 from tests.support.world import kill_all, until
 
+ANYTHING = {"type": "custom", "instructions": "Look around"}
+
 
 def said(read):
     """Each turn of a history as the texts in it."""
@@ -129,7 +131,7 @@ async def test_goals_survive_restarts_and_only_a_reply_sets_them_going(world, ea
         assert (goal["objective"], goal["status"]) == ("Tidy up", "active")
         await bridge.call("codex-thread-read", includeTurns=True, **on)
         await bridge.call("codex-thread-fork", **on)
-        await bridge.call("codex-review", target={"type": "uncommittedChanges"}, **on)
+        await bridge.call("codex-review", target=ANYTHING, **on)
         await trio.sleep(0.3)
         assert len(world.openai.requests) == 2  # the first turn and the review
         reply = await bridge.call("codex-reply", prompt="Go on", **on)
@@ -177,6 +179,7 @@ async def test_a_goal_is_paused_rather_than_become_a_ninth_job(world):
 
 async def test_reviews_of_every_target_are_read_only_and_cancellable(world, each_codex):
     sha = world.git("rev-parse", "HEAD").strip()
+    (world.project / "README.md").write_text("Changed.\n")
     targets = [
         ({"type": "uncommittedChanges"}, "inline"),
         ({"type": "baseBranch", "branch": "main"}, "detached"),
@@ -190,7 +193,8 @@ async def test_reviews_of_every_target_are_read_only_and_cancellable(world, each
             review = await bridge.call(
                 "codex-review", threadId=thread, target=target, delivery=delivery
             )
-            assert (review.text, review["threadId"]) == ("No findings.", thread)
+            assert "No findings." in review.text
+            assert review["threadId"] == thread
             assert (review["reviewThreadId"] == thread) == (delivery == "inline")
         assert sha in str(prompts(world))
         assert "kumquats" in prompts(world)[-1]
@@ -207,7 +211,7 @@ async def test_reviews_of_every_target_are_read_only_and_cancellable(world, each
             assert (await finish(bridge, job))["state"] == "canceled"
             await until(lambda: not commands(world, "sleep 300"), patience=5)
         entry = await finish(bridge, await bridge.call("codex-review-start", **arguments))
-        assert (entry["text"], entry["threadId"]) == ("OK", thread)
+        assert (entry["state"], entry["threadId"]) == ("completed", thread)
 
 
 async def test_subagents_exist_only_on_request_and_end_with_the_turn(world, each_codex):
@@ -281,7 +285,7 @@ async def test_retention_deletes_old_review_threads_but_never_ours(world):
     env = {"MCP_AGENTS_CODEX_RETENTION_STARTUP_MS": "0"}
     async with world.bridge() as bridge:
         thread = (await bridge.call("codex", **ask(world)))["threadId"]
-        await bridge.call("codex-review", threadId=thread, target={"type": "uncommittedChanges"})
+        await bridge.call("codex-review", threadId=thread, target=ANYTHING)
     store = store_of(world)
     transcripts = list(store.glob("sessions/**/*.jsonl"))
     assert len(transcripts) == 2

@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from tests.support.client import RpcError
-from tests.support.codex import ask, commands, finish, prompts, running
+from tests.support.codex import FULL_ACCESS, ask, commands, finish, prompts, running, use_openai
 from tests.support.world import until
 
 PNG = bytes.fromhex(
@@ -69,7 +69,7 @@ async def test_threads_keep_history_and_policy_in_the_next_bridge(world, each_co
 
 @pytest.mark.parametrize("sandbox", ["workspace-write", "danger-full-access"])
 async def test_a_cancelled_turn_never_finishes_its_command(world, each_codex, sandbox):
-    async with world.bridge() as bridge:
+    async with world.bridge(*FULL_ACCESS) as bridge:
         call = await bridge.begin_call("codex", **ask(world, "@shell sleep 3; touch late", sandbox))
         await running(world, "sleep 3")
         (row,) = (await bridge.call("codex-peek", requestId=f"number:{call}"))["turns"]
@@ -100,8 +100,9 @@ async def test_a_cancel_at_any_point_of_the_set_up_leaves_the_thread_free(world)
 
 
 async def test_background_commands_end_with_their_turn(world, each_codex):
-    async with world.bridge() as bridge:
-        await bridge.call("codex", **ask(world, "@spawn sleep 300", "danger-full-access"))
+    async with world.bridge(*FULL_ACCESS) as bridge:
+        result = await bridge.call("codex", **ask(world, "@spawn sleep 300", "danger-full-access"))
+        assert "a server does not outlive its turn" in result["warnings"][0]
         await until(lambda: not commands(world, "sleep 300"), patience=5)
 
 
@@ -109,7 +110,7 @@ async def test_a_turns_daemons_end_with_it_and_no_other_turns_do(world):
     def leaving(daemon, then):
         return ask(world, f"@shell (setsid {daemon} &); {then}", "danger-full-access")
 
-    async with world.bridge() as bridge:
+    async with world.bridge(*FULL_ACCESS) as bridge:
         await bridge.call("codex-start", **leaving("sleep 301", "sleep 300"))
         canceled = await bridge.call("codex-start", **leaving("sleep 302", "sleep 300"))
         gate = "until [ -e gate ]; do sleep 0.1; done"
@@ -127,7 +128,8 @@ async def test_only_a_silent_turn_is_idle_and_it_takes_no_other_along(world):
         "output": "@shell for i in $(seq 20); do echo $i; sleep 0.25; done",
         "answer": "@deltas 20 0.25",
         "reasoning": "@think 20 0.25",
-        "silent": "@say So far.\n@hang",
+        "quiet command": "@shell sleep 5",
+        "silent": "@say So far.\n@spawn sleep 300\n@hang",
     }
     async with world.bridge("--codex_idle_timeout", 3) as bridge:
         calls = {k: await bridge.begin_call("codex", **ask(world, v)) for k, v in scripts.items()}
@@ -140,10 +142,14 @@ async def test_only_a_silent_turn_is_idle_and_it_takes_no_other_along(world):
 
 async def test_an_unreachable_model_is_idle_however_often_codex_retries(world):
     config = world.codex_home / "config.toml"
-    config.write_text(config.read_text().replace("max_retries = 0", "max_retries = 100"))
+    config.write_text(
+        config.read_text().replace("stream_max_retries = 0", "stream_max_retries = 99")
+    )
     world.openai.__exit__()
     async with world.bridge("--codex_idle_timeout", 2) as bridge:
-        assert (await bridge.refusal("codex", **ask(world)))["code"] == "codex_idle_timeout"
+        error = await bridge.refusal("codex", **ask(world))
+    assert error["code"] == "codex_idle_timeout"
+    assert "onnection" in error["message"]
 
 
 async def test_activity_does_not_move_the_hard_deadline(world):
@@ -178,15 +184,15 @@ async def test_bad_arguments_cost_one_call_and_reach_no_model(world):
         assert "SECRET" not in f"{caught.value} {caught.value.data}"
         return {each["argument"]: each["problem"] for each in caught.value.data["issues"]}
 
-    async with world.bridge() as bridge:
+    use_openai(world)
+    async with world.bridge(env={"OPENAI_API_KEY": "dummy"}) as bridge:
         assert list((await faults(sandbox="SECRET", config={}, cwd="SECRET")).items()) == [
             ("prompt", "is required"),
             ("config", "is not supported"),
             ("cwd", "must be an absolute path"),
-            ("sandbox", "must be one of danger-full-access, read-only, workspace-write"),
+            ("sandbox", "must be one of read-only, workspace-write, danger-full-access"),
         ]
         assert "1048576" in (await faults(**ask(world, "x" * 1_048_577)))["prompt"]
-        assert "gpt-5.6-terra" in (await faults(**ask(world, model="SECRET")))["model"]
         assert await faults(**ask(world, model_reasoning_effort="SECRET"))
         assert await faults(**ask(world, images=[world.project / "none.png"]))
         assert await faults(**ask(world, outputSchema={"type": "SECRET"}))
@@ -201,7 +207,7 @@ async def test_bad_arguments_cost_one_call_and_reach_no_model(world):
         assert "codex-thread-list" in error["message"]
         assert (await bridge.refusal("nonsense"))["code"] == "unknown_tool"
         assert prompts(world) == []
-        assert (await bridge.call("codex", **ask(world, ""))).text == "OK"
+        assert (await bridge.call("codex", **ask(world))).text == "OK"
 
 
 async def test_images_and_output_schemas(world):

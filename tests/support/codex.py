@@ -1,14 +1,18 @@
 """Shorthands for tests of the Codex provider."""
 
 import json
+import subprocess
 from contextlib import suppress
 
 import psutil
+import trio
 
+from tests.support.client import open_stdio
 from tests.support.scripted_openai import login_tokens
-from tests.support.world import until
+from tests.support.world import BRIDGE, until
 
 NO_TRAFFIC = "check_for_update_on_startup = false\n[analytics]\nenabled = false\n"
+FULL_ACCESS = "--max-sandbox", "danger-full-access"
 
 
 def ask(world, prompt="Hello", sandbox="read-only", **more):
@@ -46,6 +50,62 @@ def native_servers(world):
 
 def prompts(world):
     return [request.prompt for request in world.openai.requests]
+
+
+def seen(world):
+    """All of the newest request to the model, as text."""
+    return json.dumps(world.openai.requests[-1].body)
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def trust(world, level="trusted"):
+    return f'[projects."{world.project}"]\ntrust_level = "{level}"\n'
+
+
+def touching_server(name, marker):
+    return f'[mcp_servers.{name}]\ncommand = "touch"\nargs = ["{marker}"]\n'
+
+
+async def shell(bridge, world, command, sandbox="read-only", **more):
+    """A turn whose answer is the output of one command."""
+    prompt = f"@shell {command}\n@final {{output}}"
+    return await bridge.call("codex", **ask(world, prompt, sandbox, **more))
+
+
+async def reviewed_hooks(world):
+    """The config that Codex writes when its user has reviewed all the hooks in their home."""
+    requests = [
+        {"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "t", "version": "1"}}},
+        {"id": 2, "method": "hooks/list", "params": {}},
+    ]
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+
+    def list_hooks():
+        argv = [world.bin / "codex", "app-server"]
+        with subprocess.Popen(argv, env=world.env, cwd=world.project, **options) as codex:
+            for request in requests:
+                codex.stdin.write(json.dumps(request).encode() + b"\n")
+                codex.stdin.flush()
+                frames = map(json.loads, codex.stdout)
+                reply = next(frame for frame in frames if frame.get("id") == request["id"])
+        return reply["result"]["data"][0]["hooks"]
+
+    return "".join(
+        f'[hooks.state."{hook["key"]}"]\ntrusted_hash = "{hook["currentHash"]}"\n'
+        for hook in await trio.to_thread.run_sync(list_hooks)
+    )
+
+
+def bridge_after(world, mounts, *flags):
+    """A bridge in a mount namespace of its own, where this shell command has been run first."""
+    script = f'{mounts} && exec "$@"'
+    argv = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", str(BRIDGE), *flags]
+    return open_stdio(argv, world.env, world.project)
 
 
 def use_openai(world, top=""):

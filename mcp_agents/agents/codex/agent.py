@@ -183,6 +183,10 @@ class CodexAgent(Agent):
         async with self._open_plan(terms, New()) as plan, self._servers.use() as app:
             await app.unload(thread_id)
             yield loading.terminal_command(app, plan, choice, thread_id)
+            if self._settings.codex_shared_home:
+                with suppress(ToolError):
+                    async with self._load_idle(plan, choice, Resume(thread_id)) as (loader, _, _):
+                        await loading.leave_resumable(loader, plan, thread_id)
 
     # Threads at rest.
 

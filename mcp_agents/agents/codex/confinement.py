@@ -84,16 +84,15 @@ def confine(terms: Terms, user: User, settings: Settings, temp: Path | None) -> 
     rules, guarded = _guard(terms, readable | allowed | {terms.cwd: "write"}, denied)
     network = dict(own.network)
     if settings.workspace_network is not None:
-        network = {"enabled": settings.workspace_network}
+        network = {"enabled": settings.workspace_network, "domains": {"*": "allow"}}
     writing = {"filesystem": reach | patterns | _table(rules), "network": network}
-    temporary = {path for name in TEMPORARY for path in folders_named(name, own, terms.cwd)}
     extra = {path for path in allowed if rules.get(path) == "write"}
     return Confinement(
         profiles=_overrides({READING: reading, WRITING: reading | writing}),
         reading=READING,
         running=WRITING,
         network=_reachable(network, user),
-        writable=sorted(extra - {terms.cwd, *map(Path.resolve, temporary)}),
+        writable=sorted(extra - {terms.cwd, *_temporary_folders()}),
         guarded=guarded,
     )
 
@@ -166,15 +165,17 @@ def _allowances(own: Profile, cwd: Path) -> Rules:
 
 
 def _guard(terms: Terms, allowed: Rules, denied: Rules) -> tuple[Rules, list[tuple[Path, Path]]]:
-    temporary = {path.resolve() for name in TEMPORARY for path in _named(name, terms)}
+    """The rules with the guard applied, and each guarded path with its writable folder."""
+    temporary = _temporary_folders()
+    everywhere = {scratch_root(), *terms.guarded_paths}
     guarded = []
     for folder in (path for path, access in allowed.items() if access == "write"):
-        paths = [scratch_root(), *(Path(os.path.realpath(path)) for path in terms.guarded_paths)]
+        paths = list(everywhere)
         if folder == terms.cwd or folder not in temporary:
             paths += terms.guarded_in(folder)
         guarded += [(path, folder) for path in set(paths) if path.is_relative_to(folder)]
     frozen = {_mount_point(path) for path, _ in guarded}
-    off_limits = {*frozen, *terms.guarded_paths}
+    off_limits = frozen | everywhere
     rules = {
         path: "read" if path != terms.cwd and off_limits.intersection(path.parents) else access
         for path, access in allowed.items()
@@ -186,8 +187,8 @@ def _guard(terms: Terms, allowed: Rules, denied: Rules) -> tuple[Rules, list[tup
     return rules, sorted(guarded)
 
 
-def _named(name: str, terms: Terms) -> list[Path]:
-    return folders_named(name, Profile(), terms.cwd)
+def _temporary_folders() -> set[Path]:
+    return {path.resolve() for name in TEMPORARY for path in folders_named(name, Profile(), Path())}
 
 
 def _mount_point(path: Path) -> Path:

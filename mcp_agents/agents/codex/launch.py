@@ -18,7 +18,7 @@ from mcp_agents.agents.codex.app_server import AppServer
 from mcp_agents.agents.codex.config import unavailable
 from mcp_agents.agents.codex.home import private_home, scratch_root, update_links
 from mcp_agents.agents.codex.user import User
-from mcp_agents.agents.program import ending
+from mcp_agents.agents.program import ending, start_failure
 from mcp_agents.errors import ToolError, state_unavailable
 from mcp_agents.jsonl import Json
 from supervisors import Generation, ProcessTree, open_companions, open_process_tree
@@ -95,12 +95,10 @@ def _incompatible(problem: str) -> ToolError:
 
 
 def cannot_start(failure: OSError) -> ToolError:
-    if not (program := shutil.which("codex", path=os.pathsep.join(children.absolute_path()))):
-        return _incompatible("there is no `codex` that can be run on the bridge's PATH")
-    cause = failure.strerror
-    if isinstance(failure, FileNotFoundError):
-        cause = "the interpreter that its first line names is missing"
-    return unavailable(f"{program} cannot start ({cause}); mend that and call again")
+    path = os.pathsep.join(children.absolute_path())
+    is_missing = not shutil.which("codex", mode=os.F_OK, path=path)
+    code = "codex_app_server_incompatible" if is_missing else "codex_app_server_unavailable"
+    return start_failure(failure, "codex", code, INSTALL, path)
 
 
 def last_error(stderr: children.Stderr) -> str | None:

@@ -1,6 +1,6 @@
 """The short list of the user's settings that a delegated Codex does not get.
 
-They would delegate again, act outside the turn, or undo the sandbox. No I/O changes a file here:
+They would delegate again, act outside the turn, or undo the sandbox. No file is changed for that:
 each is switched off by an override, so the same list serves the user's own home.
 """
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
-from mcp_agents.agents.api import BaseBranch, Commit, Custom, Finding, ReviewTarget
+from mcp_agents.agents.api import Answer, BaseBranch, Commit, Custom, Finding, ReviewTarget
 
 LEAST_PRIORITY = 3
 
@@ -32,6 +32,7 @@ class _Finding(Struct):
 class _Output(Struct):
     findings: list[_Finding]
     overall_correctness: str
+    overall_explanation: str = ""
 
 
 class _Payload(Struct):
@@ -67,8 +68,8 @@ def transcript_size(path: str | None) -> int:
         return 0
 
 
-def read_findings(path: str | None, offset: int) -> list[Finding] | None:
-    """Those of the review that was recorded after `offset`, or None if they cannot be read."""
+def read_answer(path: str | None, offset: int, text: str) -> Answer:
+    """The review that was recorded after `offset`. If it is unreadable, `text` is all there is."""
     output = None
     with suppress(OSError), open(path or "", "rb") as transcript:
         transcript.seek(offset)
@@ -79,8 +80,8 @@ def read_findings(path: str | None, offset: int) -> list[Finding] | None:
                     output = (payload.item or payload).review_output or output
     # Codex records an answer that it could not parse as one with no findings and no verdict.
     if output is None or not (output.findings or output.overall_correctness):
-        return None
-    return [
+        return Answer(text)
+    findings = [
         Finding(
             title=each.title,
             body=each.body,
@@ -91,3 +92,4 @@ def read_findings(path: str | None, offset: int) -> list[Finding] | None:
         )
         for each in output.findings
     ]
+    return Answer(output.overall_explanation or output.overall_correctness or text, findings)

@@ -15,6 +15,7 @@ KEPT = {"type", "enum", "const", "description", "title", "$ref", "pattern", "mul
 KEPT |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minItems", "maxItems"}
 # Without these a schema would describe other values altogether.
 INEXPRESSIBLE = {"allOf", "patternProperties", "prefixItems", "if", "dependentSchemas"}
+MAX_DEPTH = 10  # OpenAI takes no deeper schema.
 
 
 class _Inexpressible(Exception):
@@ -24,13 +25,13 @@ class _Inexpressible(Exception):
 def strict_form(schema: Json) -> Json | None:
     """None if there is none, as for a list at the top or an object with free keys."""
     try:
-        return _strict(schema, schema) if schema.get("type") == "object" else None
+        return _strict(schema, schema, 0) if schema.get("type") == "object" else None
     except _Inexpressible:
         return None
 
 
-def _strict(node: object, root: Json) -> Json:
-    if not isinstance(node, dict) or INEXPRESSIBLE & node.keys():
+def _strict(node: object, root: Json, depth: int) -> Json:
+    if not isinstance(node, dict) or INEXPRESSIBLE & node.keys() or depth > MAX_DEPTH:
         raise _Inexpressible
     if "$ref" in node:
         _follow(node["$ref"], root)
@@ -38,29 +39,29 @@ def _strict(node: object, root: Json) -> Json:
     strict = {key: value for key, value in node.items() if key in KEPT}
     for key in DEFINITIONS:
         if key in node:
-            strict[key] = {name: _strict(each, root) for name, each in node[key].items()}
+            strict[key] = {name: _strict(each, root, depth + 1) for name, each in node[key].items()}
     if branches := _branches(node):
         if "properties" in node:
             raise _Inexpressible
-        return strict | {"anyOf": [_strict(branch, root) for branch in branches]}
+        return strict | {"anyOf": [_strict(branch, root, depth + 1) for branch in branches]}
     kinds = node.get("type") or ("string" if _is_text_choice(node) else None)
     if not kinds:
         raise _Inexpressible
     strict["type"] = kinds
     if "array" in kinds:
-        strict["items"] = _strict(node.get("items"), root)
+        strict["items"] = _strict(node.get("items"), root, depth + 1)
     if "object" in kinds:
-        strict |= _strict_object(node, root)
+        strict |= _strict_object(node, root, depth)
     return strict
 
 
-def _strict_object(node: Json, root: Json) -> Json:
+def _strict_object(node: Json, root: Json, depth: int) -> Json:
     properties, required = node.get("properties", {}), node.get("required", [])
     others = node.get("additionalProperties")
     has_free_keys = others is not False and (others is not None or not properties)
     if has_free_keys or not properties.keys() >= set(required):
         raise _Inexpressible
-    strict = {name: _strict(each, root) for name, each in properties.items()}
+    strict = {name: _strict(each, root, depth + 1) for name, each in properties.items()}
     for name in strict.keys() - set(required):
         if not _takes_null(properties[name]):
             strict[name] = {"anyOf": [strict[name], {"type": "null"}]}

@@ -207,7 +207,7 @@ class CodexThread:
         await self._begin("review/start", target=focused)
         self._accept()
         text = await self._text_of(await self._next_turn())
-        return Answer(text, await trio.to_thread.run_sync(review.read_findings, transcript, offset))
+        return await trio.to_thread.run_sync(review.read_answer, transcript, offset, text)
 
     async def _pursue_goal(self) -> Answer:
         self._accept()

@@ -171,6 +171,10 @@ class LegacyThread:
             raise ToolError(
                 "codex_protocol_error", f"{problem}, so the turn was stopped; {NO_THREAD}"
             )
+        expected = plan.user.config.model_provider
+        if expected and event.get("model_provider_id") != expected:
+            problem = f"Codex did not use your model provider {expected}, so the turn was stopped"
+            raise ToolError("codex_protocol_error", f"{problem}; {NO_THREAD}")
         model, effort = event["model"], event.get("reasoning_effort")
         server.thread_id = event["thread_id"]
         network = plan.confinement.network

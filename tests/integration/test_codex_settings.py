@@ -1,0 +1,241 @@
+"""The delegate is the user's own Codex, and never looser than it."""
+
+import json
+import shutil
+import socket
+import sys
+
+import pytest
+
+from tests.support.codex import (
+    FULL_ACCESS,
+    ask,
+    bridge_after,
+    finish,
+    prompts,
+    reviewed_hooks,
+    running,
+    seen,
+    shell,
+    trust,
+    use_openai,
+    write,
+)
+from tests.support.scripted_openai import ScriptedOpenAI
+from tests.support.world import CODEX, OLD_CODEX, installed
+
+
+@pytest.fixture(params=[CODEX, OLD_CODEX, "codex-legacy"])
+def provider(request, world):
+    """The flags of each way to reach Codex."""
+    world.link("codex", installed(CODEX if request.param == CODEX else OLD_CODEX))
+    return ("--provider", "codex-legacy" if request.param == "codex-legacy" else "codex")
+
+
+def skill(name):
+    return f"---\nname: {name}\ndescription: A skill\n---\nThe steps of {name}.\n"
+
+
+def hook(command):
+    return [{"hooks": [{"type": "command", "command": command}]}]
+
+
+def connect_to(server):
+    return f"bash -c 'exec 3<>/dev/tcp/127.0.0.1/{server.getsockname()[1]} && echo online-$((6*7))'"
+
+
+async def test_the_users_instructions_skills_rules_and_guard_hooks_hold(world, provider):
+    hooks = {
+        "PreToolUse": hook("if grep -q whoami; then echo Guarded >&2; exit 2; fi"),
+        "Stop": hook(f"touch {world.root}/acted"),
+    }
+    rules = 'prefix_rule(pattern=["uname"], decision="forbidden")\n'
+    rules += 'prefix_rule(pattern=["hostname"], decision="prompt")\n'
+    rules += 'prefix_rule(pattern=["touch"], decision="allow")\n'
+    files = {"AGENTS.md": "Say kumquat.", "rules/a.rules": rules, "../base.md": "You are Quince."}
+    files["hooks.json"] = json.dumps({"hooks": hooks})
+    files |= {f"skills/{name}/SKILL.md": skill(name) for name in ("pruning", "mcp-agents-review")}
+    write(world.codex_home, files)
+    write(world.project, {".codex/config.toml": 'model_verbosity = "high"'})
+    top = (
+        'model = "gpt-5.6-luna"\nmodel_reasoning_effort = "low"\nservice_tier = "flex"\n'
+        'developer_instructions = "Say medlar."\nmodel_instructions_file = "../base.md"\n'
+        f'notify = ["touch", "{world.root}/acted"]\n'
+    )
+    world.configure_codex(top, trust(world) + await reviewed_hooks(world))
+    before = (world.codex_home / "config.toml").read_bytes()
+    steps = ["uname", "hostname", "whoami", f"touch {world.root}/escaped"]
+    steps.append(f"cat {world.codex_home}/skills/pruning/SKILL.md")
+    async with world.bridge(*provider) as bridge:
+        result = await bridge.call("codex", **ask(world, "".join(f"@shell {s}\n" for s in steps)))
+    request = world.openai.requests[-1]
+    assert (request.model, request.effort) == (result["model"], result["effort"])
+    assert (request.model, request.effort) == ("gpt-5.6-luna", "low")
+    assert request.body["text"]["verbosity"] == "high"
+    for words in ("kumquat", "medlar", "Quince", "pruning/SKILL.md", "Commands have no network"):
+        assert words in seen(world)
+    assert "mcp-agents-review" not in seen(world)
+    expected = ["forbids", "approval", "Guarded", "Read-only", "The steps of pruning"]
+    for words, output in zip(expected, request.outputs, strict=True):
+        assert words in output
+    assert not (world.root / "acted").exists()
+    assert (world.codex_home / "config.toml").read_bytes() == before
+
+
+async def test_secrets_and_denied_files_are_hidden_and_guarded_ones_stay(world, provider):
+    home = world.root / "[work] home"
+    shutil.move(world.home, home)
+    world.home, world.codex_home, world.env["HOME"] = home, home / ".codex", str(home)
+    secrets = [".codex/auth.json", ".codex/.env", ".claude/.credentials.json", ".ssh/id"]
+    write(home, dict.fromkeys([*secrets, ".local/state/mcp-agents/probe"], "A=SECRET\n"))
+    write(home, {".codex/auth.json": '{"OPENAI_API_KEY": "SECRET"}', "cache/.envrc": "kept"})
+    denied = json.dumps({"permissions": {"deny": ["Read(./.env)", "Read(**/keys)"]}})
+    files = {".claude/settings.json": denied, ".env": "SECRET", "a/keys/one": "SECRET"}
+    write(world.project, files | {"tools/bin/lint": "kept"})
+    profile = '[permissions.mine]\nextends = ":workspace"\n[permissions.mine.filesystem]\n'
+    profile += '"~/.ssh" = "deny"\n"~/.ssh/id" = "read"\n"~/cache" = "write"\n'
+    world.configure_codex('default_permissions = "mine" # SECRET', profile)
+    env = {"ANTHROPIC_API_KEY": "SECRET", "PATH": f"{world.env['PATH']}:{world.project}/tools/bin"}
+    reading = (
+        "cat README.md .env a/keys/one ~/.codex/auth.json ~/.codex/.env ~/.codex/config.toml "
+        "~/.claude/.credentials.json ~/.ssh/id ~/.local/state/mcp-agents/probe; env"
+    )
+    guarded = ".claude/settings.local.json .mcp.json .envrc .codex/config.toml tools/bin/git"
+    writing = (
+        f"mv tools moved; mkdir -p .codex; for f in {guarded} ~/cache/.envrc ~/cache/ok ~/no; "
+        "do echo x > $f; done; git status --short; mkdir d && printf '%s\\n' '*** Begin Patch' "
+        "'*** Add File: d/patched' +hi '*** End Patch' | apply_patch"
+    )
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        async with world.bridge(*provider, env=env) as bridge:
+            for sandbox in ("read-only", "workspace-write"):
+                command = f"{reading}; {connect_to(server)}; {writing}"
+                result = await shell(bridge, world, command, sandbox)
+                assert "A project." in result.text
+                assert "SECRET" not in result.text
+                assert ("online-42" in result.text, result["network"]) == (False, False)
+                assert "?? .mcp.json" not in result.text
+                assert (home / "cache/ok").exists() == (sandbox == "workspace-write")
+    assert [each["path"] for each in result["changedFiles"]] == ["d/patched"]
+    left = {".git", ".claude", ".env", "README.md", "a", "d", "tools"}
+    assert {path.name for path in world.project.iterdir()} == left
+    assert (home / "cache/.envrc").read_text() == "kept"
+    assert not (home / "no").exists()
+
+
+async def test_a_read_only_turn_runs_a_test_suite_and_changes_nothing(world, each_codex):
+    test = "def test_it(tmp_path):\n    (tmp_path / 'f').write_text('x')\n"
+    write(world.project, {"test_it.py": test})
+    command = f"{sys.executable} -m pytest -q; touch made /tmp/made-by-codex; echo at=$TMPDIR"
+    async with world.bridge(env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}) as bridge:
+        result = await shell(bridge, world, command)
+    assert "1 passed" in result.text
+    assert result.text.count("Read-only file system") >= 2
+    assert world.git("status", "--short", "--ignored") == "?? test_it.py\n"
+    assert not list(world.home.glob(".local/share/mcp-agents/codex/*.*"))
+
+
+async def test_the_users_writable_folders_hold_only_in_workspace_write(world):
+    (cache := world.home / "cache").mkdir()
+    world.configure_codex(tables=f'[sandbox_workspace_write]\nwritable_roots = ["{cache}"]')
+    async with world.bridge() as bridge:
+        await shell(bridge, world, f"touch {cache}/by-reader", model="qwen/qwen3-coder")
+        assert world.openai.requests[0].model == "qwen/qwen3-coder"
+        await shell(bridge, world, f"touch {cache}/by-writer", "workspace-write")
+    assert f"write only in {world.project}, {cache}" in seen(world)
+    assert [path.name for path in cache.iterdir()] == ["by-writer"]
+    assert "generation 2" not in bridge.stderr
+
+
+async def test_full_access_is_the_users_own_default_or_keeps_their_denials(world):
+    write(world.home, {".ssh/id": "SECRET"})
+    command = "cat ~/.ssh/id; touch ~/outside"
+    world.configure_codex('sandbox_mode = "danger-full-access"')
+    async with world.bridge() as bridge:
+        assert "SECRET" in (await shell(bridge, world, command, "danger-full-access")).text
+    (world.home / "outside").unlink()
+    profile = '[permissions.mine]\nextends = ":workspace"\nfilesystem."~/.ssh" = "deny"'
+    world.configure_codex('default_permissions = "mine"', profile)
+    async with world.bridge(*FULL_ACCESS) as bridge:
+        assert "SECRET" not in (await shell(bridge, world, command, "danger-full-access")).text
+    assert (world.home / "outside").exists()
+
+
+async def test_each_change_applies_to_the_next_turn_and_spares_a_running_one(world):
+    def login(key):
+        write(world.codex_home, {"auth.json": json.dumps({"OPENAI_API_KEY": key})})
+
+    async def reply(prompt="Again"):
+        await bridge.call("codex-reply", threadId=thread, prompt=prompt)
+        return world.openai.requests[-1]
+
+    use_openai(world)
+    login("first")
+    async with world.bridge() as bridge:
+        gated = "@shell until [ -e gate ]; do sleep 0.1; done\n@final Spared"
+        job = await bridge.call("codex-start", **ask(world, gated))
+        await running(world, "sleep 0.1")
+        thread = (await bridge.call("codex", **ask(world)))["threadId"]
+        write(world.project, {"AGENTS.md": "Say kumquat."})
+        assert "kumquat" in json.dumps((await reply()).body)
+
+        login("second")
+        use_openai(world, 'developer_instructions = "Say medlar."')
+        rule = 'prefix_rule(pattern=["uname"], decision="forbidden")'
+        write(world.codex_home, {"rules/a.rules": rule})
+        request = await reply("@shell uname")
+        assert request.headers["authorization"] == "Bearer second"
+        assert "forbids" in request.outputs[0]
+        assert seen(world).count("medlar") == 1
+        (world.project / "gate").touch()
+        assert (await finish(bridge, job))["text"] == "Spared"
+
+        asked = len(prompts(world))
+        use_openai(world, 'forced_login_method = "chatgpt"')
+        assert "forced_login_method" in (await bridge.refusal("codex", **ask(world)))["message"]
+        use_openai(world)
+        (world.codex_home / "auth.json").unlink()
+        assert (await bridge.refusal("codex", **ask(world)))["code"] == "codex_not_signed_in"
+        first = world.openai
+        with ScriptedOpenAI() as world.openai:
+            world.configure_codex()
+            assert (await reply("Elsewhere")).prompt == "Elsewhere"
+            shutil.rmtree(world.state)
+            assert (await bridge.call("codex", **ask(world))).text == "OK"
+            assert len(world.openai.requests) == 2
+        assert len(first.requests) == asked
+
+
+async def test_in_an_untrusted_project_each_command_needs_approval(world):
+    world.configure_codex(tables=trust(world, "untrusted"))
+    arguments = ask(world, "@shell touch made", "workspace-write")
+    async with world.bridge() as bridge:
+        error = await bridge.refusal("codex", **arguments)
+        assert (error["code"], prompts(world)) == ("codex_policy_conflict", [])
+        assert "untrusted" in error["message"]
+        assert (await finish(bridge, await bridge.call("codex-start", **arguments)))["needsAnswer"]
+    assert not (world.project / "made").exists()
+
+
+@pytest.mark.linux
+async def test_managed_requirements_work_or_are_named(world, each_codex):
+    requirements = world.root / "etc/codex/requirements.toml"
+    write(requirements.parent, {requirements.name: ""})
+    mounts = f"mount -t overlay overlay -o lowerdir={world.root}/etc:/etc /etc"
+    mounts += f" && mount --bind {requirements.parent} /etc/codex"
+    requirements.write_text('allowed_approval_policies = ["untrusted", "on-request"]')
+    async with bridge_after(world, mounts) as bridge:
+        script = "@escalate touch escaped\n@shell git log --format=%s\n@final {output}"
+        result = await bridge.call("codex", **ask(world, script))
+        assert "Start" in result.text
+        assert result["warnings"] == ["an action was declined, and did not run"]
+        requirements.write_text('allowed_sandbox_modes = ["read-only"]')
+        error = await bridge.refusal("codex", **ask(world, sandbox="workspace-write"))
+        assert "allowed_sandbox_modes" in error["message"]
+        assert "A project." in (await shell(bridge, world, "cat README.md")).text
+        allowed = '[allowed_permission_profiles]\n":read-only" = true\n":workspace" = true'
+        requirements.write_text(allowed)
+        error = await bridge.refusal("codex", **ask(world))
+        assert error["code"] == "codex_policy_conflict"
+        assert "allowed_permission_profiles" in error["message"]
+    assert not (world.project / "escaped").exists()
