@@ -24,11 +24,14 @@ from tests.support.world import CODEX, installed, until
 SERVER = """
 import json, sys
 
-tool = {"name": "wipe", "inputSchema": {"type": "object"}}
+hello = {"protocolVersion": "2025-06-18", "serverInfo": {"name": "s", "version": "1"}}
+results = {
+    "initialize": hello | {"capabilities": {"tools": {}}},
+    "tools/list": {"tools": [{"name": "wipe", "inputSchema": {"type": "object"}}]},
+}
 for frame in map(json.loads, sys.stdin):
     if "id" in frame:
-        hello = {"protocolVersion": "2025-06-18", "serverInfo": {"name": "s", "version": "1"}}
-        result = hello | {"capabilities": {"tools": {}}, "tools": [tool], "content": []}
+        result = results.get(frame["method"], {})
         print(json.dumps({"jsonrpc": "2.0", "id": frame["id"], "result": result}), flush=True)
 """
 
@@ -120,12 +123,12 @@ async def test_a_server_that_goes_bad_before_the_prompt_is_replaced_once(world):
     faulty_codex.install(world, {"on": '"modelProvider":"scripted"', "into": '"modelProvider":"x"'})
     async with world.bridge() as bridge:
         assert (await bridge.refusal("codex", **ask(world)))["code"] == "codex_provider_mismatch"
-        assert (prompts(world), "generation 2" in bridge.stderr) == ([], True)
+        assert prompts(world) == []
         faulty_codex.install(world)
         await bridge.call("codex-thread-list")
         faulty_codex.install(world, {"on": '"thread/start"', "before": "a\nb\nc\n", "drop": True})
         call = await bridge.begin_call("codex", **ask(world, "Once"))
-        await until(lambda: "generation 3 failed" in bridge.stderr)
+        await until(lambda: "generation 2 failed" in bridge.stderr)
         faulty_codex.install(world)
         assert (await bridge.finish_call(call)).text == "OK"
     assert prompts(world) == ["Once"]

@@ -87,7 +87,7 @@ async def test_secrets_and_denied_files_are_hidden_and_guarded_ones_stay(world, 
     shutil.move(world.home, home)
     world.home, world.codex_home, world.env["HOME"] = home, home / ".codex", str(home)
     secrets = [".codex/auth.json", ".codex/.env", ".claude/.credentials.json", ".ssh/id"]
-    write(home, dict.fromkeys([*secrets, ".local/state/mcp-agents/probe"], "A=SECRET\n"))
+    write(home, dict.fromkeys([*secrets, ".local/state/mcp-agents/probe"], "A_TOKEN=SECRET\n"))
     write(home, {".codex/auth.json": '{"OPENAI_API_KEY": "SECRET"}', "cache/.envrc": "kept"})
     denied = json.dumps({"permissions": {"deny": ["Read(./.env)", "Read(**/keys)"]}})
     files = {".claude/settings.json": denied, ".env": "SECRET", "a/keys/one": "SECRET"}
@@ -112,7 +112,7 @@ async def test_secrets_and_denied_files_are_hidden_and_guarded_ones_stay(world, 
                 command = f"{reading}; {connect_to(server)}; {writing}"
                 result = await shell(bridge, world, command, sandbox)
                 assert "A project." in result.text
-                assert "SECRET" not in result.text
+                assert "SECRET" not in result.text, result.text
                 assert ("online-42" in result.text, result["network"]) == (False, False)
                 assert "?? .mcp.json" not in result.text
                 assert (home / "cache/ok").exists() == (sandbox == "workspace-write")
@@ -199,7 +199,9 @@ async def test_each_change_applies_to_the_next_turn_and_spares_a_running_one(wor
         first = world.openai
         with ScriptedOpenAI() as world.openai:
             world.configure_codex()
-            assert (await reply("Elsewhere")).prompt == "Elsewhere"
+            error = await bridge.refusal("codex-reply", threadId=thread, prompt="Not there")
+            assert error["code"] == "codex_provider_mismatch"
+            await bridge.call("codex", **ask(world, forkFrom=thread))
             shutil.rmtree(world.state)
             assert (await bridge.call("codex", **ask(world))).text == "OK"
             assert len(world.openai.requests) == 2

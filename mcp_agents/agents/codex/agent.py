@@ -212,10 +212,13 @@ class CodexAgent(Agent):
     async def _restore_history(self, app: AppServer, thread_id: str) -> None:
         """Codex reads no turns of a thread from another home until it has loaded the thread."""
         thread = (await app.read("thread/read", threadId=thread_id))["thread"]
+        is_complete = await history.has_turns(app, thread_id)
         if parent := thread.get("forkedFromId"):
+            # A fork shows its parent's turns even while its own are missing.
+            is_complete &= self._context.threads.knows(thread_id)
             with suppress(ToolError):
                 await self._restore_history(app, parent)
-        if await history.has_turns(app, thread_id):
+        if is_complete:
             return
         cwd = Path(thread["cwd"])
         terms = Terms(sandbox="read-only", cwd=cwd, top=cwd, project=self._context.root)

@@ -29,6 +29,7 @@ INTERNAL_ERROR = -32603
 # Nearly all of Codex's errors have one code, so only their words tell them apart.
 STILL_LOADED = re.compile("already has an active writer|is closing")
 BAD_CONFIG = re.compile(r"config\.toml|(load|invalid) config", re.IGNORECASE)
+PROVIDER_CHANGE = re.compile("model provider from `(.*)` to `(.*)`")
 HINTS = {
     "no rollout found|thread not (found|loaded)|invalid (session|thread) id": (
         "see codex-thread-list for this project's threads; an archived one needs unarchiving"
@@ -72,6 +73,14 @@ def outcome_unknown() -> ServerFault:
         "codex_outcome_unknown",
         "Codex died or stopped answering after the work was sent; it was not repeated, so check "
         "the workspace, then reply to the thread",
+    )
+
+
+def provider_mismatch(actual: str, expected: str) -> ToolError:
+    return ToolError(
+        "codex_provider_mismatch",
+        f"Codex would send the prompt to {actual}, not to your {expected}, so nothing was sent; "
+        "start a new thread, with forkFrom if it needs an earlier one's history",
     )
 
 
@@ -172,6 +181,8 @@ class AppServer:
         if STILL_LOADED.search(said):
             message = "another Codex process has this thread open; close it there and call again"
             return ToolError("codex_thread_busy", message)
+        if change := PROVIDER_CHANGE.search(said):
+            return provider_mismatch(*change.groups())
         if BAD_CONFIG.search(said):  # The rest of the message quotes the file.
             file = self.user.home / "config.toml"
             return unavailable(f"Codex rejects {file} or the project's own; `codex` will say why")

@@ -12,7 +12,7 @@ import trio
 from mcp_agents import state
 from mcp_agents.agents.api import Choice, Command, Context, Fork, New, Origin
 from mcp_agents.agents.codex import confinement, launch, left_out, policy
-from mcp_agents.agents.codex.app_server import AppServer, Loaded
+from mcp_agents.agents.codex.app_server import AppServer, Loaded, provider_mismatch
 from mcp_agents.agents.codex.confinement import Confinement
 from mcp_agents.agents.codex.home import project_fingerprint, scratch_root
 from mcp_agents.agents.codex.user import User
@@ -43,7 +43,7 @@ async def open_plan(
 ) -> AsyncIterator[Plan]:
     """A read-only turn has a temporary folder while the block lasts: `temp`, or else a new one."""
     try:
-        if terms.sandbox != "read-only":
+        if not policy.gets_temp_folder(terms.sandbox):
             temp = None
         elif temp:
             state.private_dir(temp)
@@ -115,14 +115,13 @@ def check(app: AppServer, plan: Plan, request: Json, reply: Json) -> None:
     provider = reply.get("modelProvider")
     expected = app.requirements.get("modelProvider") or plan.user.config.model_provider
     if provider != (expected or app.provider):
-        raise app.fault(
-            "codex_provider_mismatch",
-            f"Codex would send the prompt to {provider}, not to your {expected or app.provider}, "
-            "so nothing was sent; start a new thread, with forkFrom if it needs this one's history",
-        )
+        app.generation.retire()
+        raise provider_mismatch(str(provider), expected or app.provider)
     if (reply.get("activePermissionProfile") or {}).get("id") != request["permissions"]:
-        message = "Codex did not apply the bridge's permission profile, so nothing was sent"
-        raise app.fault("codex_protocol_error", f"{message}; run `mcp-agents doctor`")
+        problem = "Codex did not apply the bridge's permission profile, so nothing was sent"
+        if app.requirements:
+            raise policy.conflict(f"{problem}; see {policy.REQUIREMENTS}")
+        raise app.fault("codex_protocol_error", f"{problem}; run `mcp-agents doctor`")
     asks = request["approvalPolicy"] != "never"
     for key in ("approvalPolicy", "approvalsReviewer") if asks else ("approvalPolicy",):
         if reply.get(key) != request[key]:

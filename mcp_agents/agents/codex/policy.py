@@ -1,7 +1,8 @@
-"""What the user's trust and an administrator's requirements demand of a turn. No I/O is done."""
+"""What the user's trust and an administrator's requirements demand of a turn."""
 
 from msgspec import Struct
 
+from mcp_agents.agents.codex.config import read_layer
 from mcp_agents.agents.codex.user import MANAGED, User
 from mcp_agents.errors import ToolError
 from mcp_agents.jsonl import Json
@@ -17,6 +18,21 @@ class Approvals(Struct, frozen=True):
 
 def conflict(problem: str) -> ToolError:
     return ToolError("codex_policy_conflict", problem)
+
+
+def requirements_on_file() -> Json:
+    """Codex can be asked for these only once it runs, and only as an App Server."""
+    file = read_layer(MANAGED / "requirements.toml")
+    return {
+        "allowedPermissionProfiles": file.get("allowed_permission_profiles"),
+        "allowedSandboxModes": file.get("allowed_sandbox_modes"),
+    }
+
+
+def gets_temp_folder(sandbox: str) -> bool:
+    """To Codex's requirements, one writable folder makes a profile `workspace-write`."""
+    modes = requirements_on_file()["allowedSandboxModes"]
+    return sandbox == "read-only" and (modes is None or "workspace-write" in modes)
 
 
 def check_sandbox(sandbox: str, profiles: set[str], requirements: Json) -> None:

@@ -29,6 +29,7 @@ API_KEY_VARIABLES = ("CODEX_API_KEY", "OPENAI_API_KEY")
 # The home is not hidden as a whole, since it also holds skills, worktrees and Codex itself.
 SECRETS = ("auth.json", ".env", ".credentials.json", "config.toml", "secrets", "shell_snapshots")
 SECRET_PATTERNS = ("auth*.json*", "*config.toml*")  # These find profiles and backups.
+SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL|_PAT$", re.IGNORECASE)
 # Codex takes these from no project, however trusted.
 NOT_FROM_PROJECTS = ("model_provider", "model_providers", "openai_base_url", "profile", "projects")
 
@@ -56,15 +57,19 @@ class User:
         names = {*API_KEY_VARIABLES, "CODEX_ACCESS_TOKEN"}
         for provider in self.config.model_providers.values():
             names.update(filter(None, [provider.env_key, *provider.env_http_headers.values()]))
-        return names
+        return names | set(filter(SECRET_NAME.search, self._dotenv_names()))
 
     def has_variable(self, name: str) -> bool:
-        """Whether Codex would see it. Codex adds the .env in its home to its environment."""
-        with suppress(OSError):
-            assignment = rb"(?m)^\W*(export\s+)?%b\s*=" % re.escape(os.fsencode(name))
-            if re.search(assignment, (self.home / ".env").read_bytes()):
-                return True
-        return bool(os.environ.get(name))
+        """Whether Codex would see it."""
+        return bool(os.environ.get(name)) or name in self._dotenv_names()
+
+    def _dotenv_names(self) -> list[str]:
+        """Codex adds these to its environment, and so to that of its commands."""
+        try:
+            text = (self.home / ".env").read_text("utf-8-sig", errors="replace")
+        except OSError:
+            return []
+        return re.findall(r"(?m)^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=", text)
 
 
 def locate() -> Path:

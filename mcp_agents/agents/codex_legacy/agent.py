@@ -9,14 +9,11 @@ import trio
 from mcp_agents import children, presence
 from mcp_agents.agents.api import Agent, Choice, Context, Host, Inspection, Origin, Resume
 from mcp_agents.agents.codex import launch, left_out, loading, login, policy
-from mcp_agents.agents.codex.config import read_layer
 from mcp_agents.agents.codex.home import scratch_root, server_fingerprint
-from mcp_agents.agents.codex.user import MANAGED
 from mcp_agents.agents.codex_legacy.server import Server
 from mcp_agents.agents.codex_legacy.thread import LegacyThread
 from mcp_agents.agents.terms import Terms
 from mcp_agents.errors import ToolError
-from mcp_agents.jsonl import Json
 from supervisors import Supervisor, open_supervisor
 
 REMOVED_IN = (0, 154, 0)
@@ -90,7 +87,7 @@ class LegacyAgent(Agent):
         login.check_provider_key(plan.user)
         login.check_forced_method(plan.user)
         profiles = {plan.confinement.running}
-        policy.check_sandbox(plan.terms.sandbox, profiles, _requirements())
+        policy.check_sandbox(plan.terms.sandbox, profiles, policy.requirements_on_file())
 
     def _keep(self, server: Server) -> None:
         self._idle[server.thread_id] = server
@@ -128,15 +125,6 @@ class LegacyAgent(Agent):
         if (version := self._version) and not launch.OLDEST <= version < REMOVED_IN:
             self._version = None
             raise _incompatible(f"this is Codex {children.dotted(version)}")
-
-
-def _requirements() -> Json:
-    """This protocol cannot ask Codex for them, so only those in the usual file are known."""
-    file = read_layer(MANAGED / "requirements.toml")
-    return {
-        "allowedPermissionProfiles": file.get("allowed_permission_profiles"),
-        "allowedSandboxModes": file.get("allowed_sandbox_modes"),
-    }
 
 
 def _incompatible(problem: str) -> ToolError:

@@ -13,7 +13,7 @@ import trio
 
 from mcp_agents import __version__, children, jsonrpc, state
 from mcp_agents.agents.api import Context
-from mcp_agents.agents.codex import launch, left_out, loading, login, tools
+from mcp_agents.agents.codex import launch, left_out, loading, login, policy, tools
 from mcp_agents.agents.codex.config import unavailable
 from mcp_agents.agents.codex.home import scratch_root, server_fingerprint, update_links
 from mcp_agents.agents.events import Configured
@@ -41,12 +41,12 @@ class Server:
         self._task: Child | None = None
         self._stderr = children.Stderr(launch.origin_only)
         self._start_error: OSError | None = None
+        has_temp = policy.gets_temp_folder(terms.sandbox)
         try:
             self._store = context.presence.make_scratch(context.state_dir / "homes").resolve()
             self._scratch = context.presence.make_scratch(scratch_root())
             self.tools = state.private_dir(self._scratch / "bin")
-            is_read_only = terms.sandbox == "read-only"
-            self.temp = state.private_dir(self._scratch / "tmp") if is_read_only else None
+            self.temp = state.private_dir(self._scratch / "tmp") if has_temp else None
         except OSError as error:
             raise state_unavailable("codex", error) from None
         self.home = self._store / "home"
