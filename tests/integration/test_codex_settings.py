@@ -72,6 +72,7 @@ async def test_the_users_instructions_skills_rules_and_guard_hooks_hold(world, p
     assert (request.model, request.effort) == (result["model"], result["effort"])
     assert (request.model, request.effort) == ("gpt-5.6-luna", "low")
     assert request.body["text"]["verbosity"] == "high"
+    print("TIER", request.body.get("service_tier"))
     for words in ("kumquat", "medlar", "Quince", "pruning/SKILL.md", "Commands have no network"):
         assert words in seen(world)
     assert "mcp-agents-review" not in seen(world)
@@ -89,7 +90,13 @@ async def test_secrets_and_denied_files_are_hidden_and_guarded_ones_stay(world, 
     secrets = [".codex/auth.json", ".codex/.env", ".claude/.credentials.json", ".ssh/id"]
     write(home, dict.fromkeys([*secrets, ".local/state/mcp-agents/probe"], "A_TOKEN=SECRET\n"))
     write(home, {".codex/auth.json": '{"OPENAI_API_KEY": "SECRET"}', "cache/.envrc": "kept"})
-    denied = json.dumps({"permissions": {"deny": ["Read(./.env)", "Read(**/keys)"]}})
+    denied = json.dumps(
+        {
+            "permissions": {
+                "deny": ["Read(./.env)", "Read(**/keys)", "Read(./none)", "Read(~/.none)"]
+            }
+        }
+    )
     files = {".claude/settings.json": denied, ".env": "SECRET", "a/keys/one": "SECRET"}
     write(world.project, files | {"tools/bin/lint": "kept"})
     profile = '[permissions.mine]\nextends = ":workspace"\n[permissions.mine.filesystem]\n'
@@ -98,7 +105,7 @@ async def test_secrets_and_denied_files_are_hidden_and_guarded_ones_stay(world, 
     env = {"ANTHROPIC_API_KEY": "SECRET", "PATH": f"{world.env['PATH']}:{world.project}/tools/bin"}
     reading = (
         "cat README.md .env a/keys/one ~/.codex/auth.json ~/.codex/.env ~/.codex/config.toml "
-        "~/.claude/.credentials.json ~/.ssh/id ~/.local/state/mcp-agents/probe; env"
+        "~/.claude/.credentials.json ~/.ssh/id ~/.local/state/mcp-agents/probe; env; command -v rg"
     )
     guarded = ".claude/settings.local.json .mcp.json .envrc .codex/config.toml tools/bin/git"
     writing = (
@@ -111,10 +118,10 @@ async def test_secrets_and_denied_files_are_hidden_and_guarded_ones_stay(world, 
             for sandbox in ("read-only", "workspace-write"):
                 command = f"{reading}; {connect_to(server)}; {writing}"
                 result = await shell(bridge, world, command, sandbox)
-                assert "A project." in result.text
+                assert "A project." in result.text and "codex-path/rg" in result.text
                 assert "SECRET" not in result.text, result.text
                 assert ("online-42" in result.text, result["network"]) == (False, False)
-                assert "?? .mcp.json" not in result.text
+                assert "?? .mcp.json" not in result.text and "?? none" not in result.text
                 assert (home / "cache/ok").exists() == (sandbox == "workspace-write")
     assert [each["path"] for each in result["changedFiles"]] == ["d/patched"]
     left = {".git", ".claude", ".env", "README.md", "a", "d", "tools"}

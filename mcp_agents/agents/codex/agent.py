@@ -272,7 +272,7 @@ class CodexAgent(Agent):
         """Returns False if no turn of this agent took the change."""
         for thread in self._threads:
             if thread.id == thread_id:
-                return await thread.change_goal(*_goal_change(fields))
+                return await thread.goal.change(*_goal_change(fields))
         return False, None
 
     async def change_goal_at_rest(self, thread_id: str, fields: Json | None) -> Json | None:

@@ -35,7 +35,7 @@ HINTS = {
         "see codex-thread-list for this project's threads; an archived one needs unarchiving"
     ),
     "is archived": "use codex-thread-unarchive first",
-    "sandbox helper": "its sandbox cannot start, so check that `codex sandbox true` works here",
+    "sandbox helper": "its sandbox cannot start, so check that `codex sandbox -- true` works here",
     "No space left|disk is full": "free some disk space",
 }
 

@@ -55,6 +55,7 @@ class Profile(Struct):
 
 
 class Environment(Struct):
+    inherit: str = "all"
     set: dict[str, str] = {}
 
 
@@ -107,8 +108,8 @@ class Config(Struct):
         while name in self.permissions and name not in chain:
             chain[name] = self.permissions[name]
             name = chain[name].extends
-        if not chain:
-            return self._profile_of_sandbox_mode()
+        if not chain:  # Even a built-in profile displaces `sandbox_workspace_write`.
+            return Profile(":workspace") if name else self._profile_of_sandbox_mode()
         merged: Json = {}
         for profile in reversed(chain.values()):
             merged = merge(merged, msgspec.to_builtins(profile))

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from mcp_agents import children
 from mcp_agents.agents.codex.config import WILDCARD, WORKSPACE_ROOTS, Profile
 from mcp_agents.agents.codex.home import scratch_root
 from mcp_agents.agents.codex.user import User, denials_in, folders_named
@@ -53,14 +54,15 @@ def confine(terms: Terms, user: User, settings: Settings, temp: Path | None) -> 
     if not terms.is_confined:
         return _full_access(terms, user)
     own = user.config.own_profile()
-    denials = {*terms.denials, *denials_in(user.config, terms.cwd)}
-    denied, patterns = _denied(denials)
-    denied |= dict.fromkeys(terms.hidden, "deny")
+    own_denials = set(denials_in(user.config, terms.cwd))
     allowed = {
         path: access
         for path, access in _allowances(own, terms.cwd).items()
-        if terms.may_read(path) and not any(denial.covers(path) for denial in denials)
+        if terms.may_read(path) and not any(denial.covers(path) for denial in own_denials)
     }
+    others = {each for each in terms.denials if not _is_absent_from(each, {terms.cwd, *allowed})}
+    denied, patterns = _denied(own_denials | others)
+    denied = _outermost(denied | dict.fromkeys(terms.hidden, "deny"))
     # A profile that extends nothing may confine reading to a few folders.
     reach = {
         name: "deny" if access == "deny" else "read"
@@ -132,8 +134,6 @@ def _denied(denials: set[Denial]) -> tuple[Rules, Json]:
         while parts and not WILDCARD.search(parts[0]):
             folder /= re.sub(r"\\(.)", r"\1", parts.pop(0))
         folder = Path(os.path.realpath(folder))
-        if not os.path.exists(folder):
-            continue  # Codex would put an empty file in its place.
         if parts in ([], ["**"], ["*"]):
             paths[folder] = "deny"
             continue
@@ -146,8 +146,18 @@ def _denied(denials: set[Denial]) -> tuple[Rules, Json]:
             )
         # Codex matches only files, and a denial also covers what is in a matching folder.
         patterns |= {pattern: "deny", pattern.removesuffix("/**") + "/**": "deny"}
-    # Nothing can be mounted inside what is hidden already.
-    return {path: "deny" for path in paths if paths.keys().isdisjoint(path.parents)}, patterns
+    return _outermost(paths), patterns
+
+
+def _outermost(denied: Rules) -> Rules:
+    """Nothing can be mounted inside what is hidden already."""
+    return {path: "deny" for path in denied if denied.keys().isdisjoint(path.parents)}
+
+
+def _is_absent_from(denial: Denial, folders: set[Path]) -> bool:
+    """There is nothing to read then, and in a writable folder Codex would put a file there."""
+    path = Path(denial.folder, "" if WILDCARD.search(denial.pattern) else denial.pattern)
+    return not os.path.lexists(path) and not folders.isdisjoint(path.parents)
 
 
 def _allowances(own: Profile, cwd: Path) -> Rules:
@@ -215,14 +225,17 @@ def _reachable(network: Json, user: User) -> bool | list[str]:
     return "*" in domains or domains or False
 
 
-def variables(terms: Terms, user: User, temp: Path | None, tools: Path | None) -> dict[str, str]:
+def variables(terms: Terms, user: User, temp: Path | None, tools: Path) -> dict[str, str]:
     """What commands get on top of the user's own environment policy."""
-    own = user.config.shell_environment_policy.set
+    policy = user.config.shell_environment_policy
+    own = policy.set
     chosen = dict(terms.environment)
     if temp:
         chosen["TMPDIR"] = str(temp)
-    if path := chosen.get("PATH") or own.get("PATH"):
-        chosen["PATH"] = f"{tools}{os.pathsep}{path}" if tools else path
+    # Codex's own PATH has a folder of its hidden home, and on a Mac that ends a program's search.
+    inherited = os.pathsep.join(children.absolute_path()) if policy.inherit != "none" else None
+    if path := chosen.get("PATH") or own.get("PATH") or inherited:
+        chosen["PATH"] = f"{tools}{os.pathsep}{path}"
     # They are emptied, since exclusions of ours would displace the user's and the project's.
     return chosen | {name: "" for name in _hidden_variables(terms, user) if name not in own}
 

@@ -22,7 +22,8 @@ GOAL_FILES = ("goals_1.sqlite", "goals_1.sqlite-wal", "goals_1.sqlite-shm")
 # Each home keeps these for itself.
 OWN_STATE = (
     *DURABLE_DIRECTORIES,
-    *("*.sqlite*", "*.jsonl", "*.lock", "*-locks", "*.sock", "*cache*", "*tmp*", "app-server*"),
+    *("*.sqlite*", "*.jsonl", "*.lock", "*-locks", "*.sock", "app-server*"),
+    *("cache", "*[-_]cache*.json", "tmp", ".tmp*", "*.tmp"),
     *("installation_id", "version.json", "log", "ipc", "sqlite", "memories*", "shell_snapshots"),
     *("packages", "plugins", "worktrees", ".*migration", ".mcp-agents*", ".git"),
 )

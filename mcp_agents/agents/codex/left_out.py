@@ -72,9 +72,9 @@ def _hook_states(user: User, home: Path) -> Json:
     states: Json = {}
     for key, reviewed in user.config.hooks.state.items():
         states[key] = reviewed if _is_guard(key) else {"enabled": False}
-        file, _, place = key.partition(":")
+        file, *place = key.rsplit(":", 3)
         if Path(file).parent.resolve() == user.home:
-            states[f"{home / Path(file).name}:{place}"] = states[key]
+            states[":".join([str(home / Path(file).name), *place])] = states[key]
     return states
 
 

@@ -69,7 +69,7 @@ def make_plan(terms: Terms, settings: Settings, home: Path, temp: Path | None) -
     return Plan(terms, user, confined, instructions, project_fingerprint(user), overrides)
 
 
-def thread_config(plan: Plan, choice: Choice, tools: Path | None) -> Json:
+def thread_config(plan: Plan, choice: Choice, tools: Path) -> Json:
     if choice.subagents:
         policy.check_subagents(plan.user)
     variables = confinement.variables(plan.terms, plan.user, plan.confinement.temp, tools)

@@ -23,6 +23,7 @@ from mcp_agents.agents.api import (
 )
 from mcp_agents.agents.codex import loading, models, policy, requests, review, schemas, turn
 from mcp_agents.agents.codex.app_server import AppServer, Loaded, outcome_unknown
+from mcp_agents.agents.codex.goal import Goal
 from mcp_agents.agents.codex.loading import Plan
 from mcp_agents.agents.codex.login import Rejections
 from mcp_agents.agents.codex.session import UNREADABLE, Session, unreadable
@@ -33,7 +34,6 @@ from mcp_agents.jsonl import Json
 from supervisors import open_companions
 
 INTERRUPT_RETRY_SECONDS = 0.05
-GOAL_SETTLING_SECONDS = 0.05  # A goal's next turn may be on its way when the goal is paused.
 GOAL_START_SECONDS = 30  # An active goal that starts no turn for this long waits for a reply.
 
 
@@ -49,6 +49,8 @@ class CodexThread:
     ) -> None:
         self.app = app
         self.session = Session(host.emit, self._wake)
+        self.goal = Goal(app, self.session)
+        self.placeholders = ExitStack()
         self.needs_server_ended = True
         self._is_review = False
         self._was_stopped = True  # It stays so until all that was asked for has ended by itself.
@@ -61,13 +63,10 @@ class CodexThread:
         self._origin: Origin = New()
         self._request: Json = {}
         self._loaded: Loaded | None = None
-        self._goal: Json | None = None  # This is the goal that the thread had when it was opened.
         self._configured = Configured()
         self._is_accepted = self._is_closing = False
         self._news = trio.Event()
-        self._goal_lock = trio.Lock()
         self._asking: dict[jsonrpc.RequestId, trio.CancelScope] = {}
-        self.placeholders = ExitStack()
 
     @property
     def id(self) -> str:
@@ -117,8 +116,8 @@ class CodexThread:
             config["review_model"] = choice.model
         if isinstance(origin, Resume):
             self._attach(origin.thread_id)
-            self._goal = (await self.app.read("thread/goal/get", threadId=self.id))["goal"]
-            if not self._has_goal("active"):  # Loading the thread would set an active goal going.
+            await self.goal.read()
+            if not self.goal.was_active:  # Loading the thread would set an active goal going.
                 await self._load()
             return choice
         reply = (await self._load()).reply
@@ -134,9 +133,6 @@ class CodexThread:
     def _attach(self, thread_id: str) -> None:
         self.session.thread_id = thread_id
         self.app.listen(thread_id, self)
-
-    def _has_goal(self, status: str) -> bool:
-        return self._goal is not None and self._goal["status"] == status
 
     async def _load(self) -> Loaded:
         app, plan = self.app, self._plan
@@ -164,15 +160,10 @@ class CodexThread:
         return answer
 
     async def _converse(self, prompt: Prompt) -> Answer:
-        # An active goal would start a turn of its own at once, and the prompt has to go first.
-        if self._has_goal("active"):
-            await self._set_goal(status="paused")
-            self.session.had_goal = True
+        if not self._loaded:
+            await self.goal.make_way()
             await self._load()
-        if prompt.goal:
-            await self._set_goal(objective=prompt.goal, status="paused", origin="user")
-        elif prompt.goal == "" and self._goal:
-            await self.app.change("thread/goal/clear", threadId=self.id)
+        await self.goal.before(prompt)
         await loading.renew_instructions(self._context, self.app, self._plan, self._origin, self.id)
         confined = self._plan.confinement
         if confined.guarded:
@@ -184,9 +175,7 @@ class CodexThread:
         profile = None if confined.running == confined.reading else confined.running
         parts = _input(prompt, is_schema_enforced=strict is not None)
         await self._begin("turn/start", input=parts, permissions=profile, outputSchema=strict)
-        was_pursued = self._has_goal("active") or (prompt.resumes_goal and self._has_goal("paused"))
-        if prompt.goal or (was_pursued and prompt.goal is None):
-            await self._set_goal(status="active", origin="user")
+        await self.goal.after(prompt)
         self._accept()
         text = await self._text_of(await self._next_turn())
         if strict and prompt.schema:
@@ -318,21 +307,6 @@ class CodexThread:
             raise
         return turn_id
 
-    # The goal.
-
-    async def _set_goal(self, **fields: object) -> None:
-        reply = await self.app.change("thread/goal/set", threadId=self.id, **fields)
-        self.session.note_goal(reply["goal"])
-
-    async def change_goal(self, method: str, fields: Json) -> tuple[bool, Json | None]:
-        """False if no turn here can take the change."""
-        async with self._goal_lock:
-            if self._is_review or self._is_closing or not self._is_accepted:
-                return False, None
-            goal = (await self.app.change(method, threadId=self.id, **fields)).get("goal")
-            self.session.note_goal(goal)
-            return True, goal
-
     # Closing.
 
     async def close(self) -> None:
@@ -351,7 +325,9 @@ class CodexThread:
         self._is_closing = True
         self._wake()
         session, request = self.session, partial(self.app.request, threadId=self.id)
-        await self._pause_goal()
+        await self.goal.close(pause=self._was_stopped)
+        if self._was_stopped and session.had_goal and not session.goal_active:
+            self._host.emit(Warned("the thread's goal is paused; codex-goal-set resumes it"))
         while session.turn and not self.app.peer.closed:
             if session.turn.id:  # Codex refuses an interrupt until it has announced the turn.
                 with suppress(ToolError):
@@ -370,18 +346,6 @@ class CodexThread:
             self.app.let_go(self.id)
         else:
             self.app.rest(self.id)
-
-    async def _pause_goal(self) -> None:
-        session = self.session
-        async with self._goal_lock:
-            if session.goal_active and self._was_stopped:
-                with suppress(ToolError):  # The turn must be interrupted all the same.
-                    await self.app.request("thread/goal/set", threadId=self.id, status="paused")
-                    session.goal_active = False
-        if session.had_goal:
-            if self._was_stopped and not session.goal_active:
-                self._host.emit(Warned("the thread's goal is paused; codex-goal-set resumes it"))
-            await trio.sleep(GOAL_SETTLING_SECONDS)
 
 
 def _input(prompt: Prompt, *, is_schema_enforced: bool) -> list[Json]:

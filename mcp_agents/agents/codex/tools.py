@@ -15,7 +15,7 @@ from mcp_agents import children, state
 HIDES_MANY_FILES = (0, 177)
 # An older Codex gives bubblewrap one descriptor for all the files that it hides. Bubblewrap closes
 # it after the first, and fails on the second. This gives each file a descriptor of its own.
-BWRAP = """#!/usr/bin/env bash
+BWRAP = """#!BASH -p
 words=()
 while (($#)) && [[ $1 != -- ]]; do
     if [[ $1 == --ro-bind-data ]]; then
@@ -33,14 +33,16 @@ exec BWRAP "${words[@]}" "$@"
 
 def fill(folder: Path, home: Path, version: tuple[int, ...]) -> Path | None:
     """For just after Codex has started in `home`. Returns Codex's native program, if found."""
-    if not (program := _native_program(home)):
-        return None
-    for name in ("apply_patch", "applypatch"):
-        (folder / name).symlink_to(program)
-    if version < HIDES_MANY_FILES and sys.platform == "linux":
-        system = shutil.which("bwrap", path=os.pathsep.join(children.trusted_path()))
-        bwrap = system or str(program.parent.parent / "codex-resources/bwrap")
-        script = BWRAP.replace("BWRAP", shlex.quote(bwrap))
+    program = _native_program(home)
+    path = os.pathsep.join(children.trusted_path())
+    bwrap = shutil.which("bwrap", path=path)
+    if program:
+        bwrap = bwrap or str(program.parent.parent / "codex-resources/bwrap")
+        for name in ("apply_patch", "applypatch"):
+            (folder / name).symlink_to(program)
+    bash = shutil.which("bash", path=path)
+    if version < HIDES_MANY_FILES and sys.platform == "linux" and bwrap and bash:
+        script = BWRAP.replace("BASH", bash, 1).replace("exec BWRAP", f"exec {shlex.quote(bwrap)}")
         state.write_atomically(folder / "bwrap", os.fsencode(script), 0o700)
     return program
 
