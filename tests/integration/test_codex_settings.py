@@ -72,7 +72,7 @@ async def test_the_users_instructions_skills_rules_and_guard_hooks_hold(world, p
     assert (request.model, request.effort) == (result["model"], result["effort"])
     assert (request.model, request.effort) == ("gpt-5.6-luna", "low")
     assert request.body["text"]["verbosity"] == "high"
-    print("TIER", request.body.get("service_tier"))
+    assert request.body["service_tier"] == "flex"
     for words in ("kumquat", "medlar", "Quince", "pruning/SKILL.md", "Commands have no network"):
         assert words in seen(world)
     assert "mcp-agents-review" not in seen(world)
@@ -110,7 +110,7 @@ async def test_secrets_and_denied_files_are_hidden_and_guarded_ones_stay(world, 
     guarded = ".claude/settings.local.json .mcp.json .envrc .codex/config.toml tools/bin/git"
     writing = (
         f"mv tools moved; mkdir -p .codex; for f in {guarded} ~/cache/.envrc ~/cache/ok ~/no; "
-        "do echo x > $f; done; git status --short; mkdir d && printf '%s\\n' '*** Begin Patch' "
+        "do echo x > \"$f\"; done; git status --short; mkdir d && printf '%s\\n' '*** Begin Patch' "
         "'*** Add File: d/patched' +hi '*** End Patch' | apply_patch"
     )
     with socket.create_server(("127.0.0.1", 0)) as server:
@@ -209,7 +209,7 @@ async def test_each_change_applies_to_the_next_turn_and_spares_a_running_one(wor
             error = await bridge.refusal("codex-reply", threadId=thread, prompt="Not there")
             assert error["code"] == "codex_provider_mismatch"
             await bridge.call("codex", **ask(world, forkFrom=thread))
-            shutil.rmtree(world.state)
+            shutil.rmtree(world.state.rename(world.root / "deleted"), ignore_errors=True)
             assert (await bridge.call("codex", **ask(world))).text == "OK"
             assert len(world.openai.requests) == 2
         assert len(first.requests) == asked
