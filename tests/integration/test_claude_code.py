@@ -30,7 +30,7 @@ async def test_a_question_is_answered_in_the_project(world, bridge, era):
         result = await client.call(
             "claude_code", prompt=directive(bash("pwd; env"), ECHO), model="x"
         )
-    assert result.data is None
+    assert result["model"] == world.anthropic.requests[0].model and "threadId" not in result.data
     assert result.text.startswith(f"{world.project}\n")
     assert "MCP_AGENTS_DEPTH=1" in result.text and "callers" not in result.text
     assert not list(world.home.glob(".claude/projects/*/*.jsonl"))

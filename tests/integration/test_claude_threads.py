@@ -127,7 +127,7 @@ async def test_an_image_is_seen_and_what_was_said_can_be_read_again(world):
         result = await client.call("claude-thread-read", includeTurns=True, **thread)
     turns = result["thread"]["turns"]
     assert [turn["status"] for turn in turns] == ["completed", "failed"]
-    said = [message["text"] for message in turns[0]["messages"]]
+    said = [item.get("text") or item["content"][0]["text"] for item in turns[0]["items"]]
     assert said == [directive(*steps), "Looking.", "A dot."]
 
 

@@ -21,7 +21,15 @@ from mcp_agents.agents.api import (
     ThreadQuery,
     TurnPage,
 )
-from mcp_agents.agents.claude import confinement, failures, history, models, sandbox, thread
+from mcp_agents.agents.claude import (
+    confinement,
+    effective,
+    failures,
+    history,
+    models,
+    sandbox,
+    thread,
+)
 from mcp_agents.agents.claude.carried import Setup, read_setup
 from mcp_agents.agents.claude.confinement import Plan, Shell
 from mcp_agents.agents.claude.launch import Launch, open_launch, open_session, sweep
@@ -111,7 +119,7 @@ class Claude(Agent):
             model=applied.model,
             effort=None if applied.effort is None else str(applied.effort),
             account=greeting.account.kind,
-            network=plan.network,
+            network=effective.network(session.report, plan),
             writable=list(map(str, plan.writable)),
             left_out=plan.left_out,
         )

@@ -329,6 +329,8 @@ def make_stand_in(setup: Setup) -> Path:
     }
     folder = user.stand_ins_dir() / state.digest(repr(sorted(links.items())))[:16]
     state.private_dir(folder)
+    for name in user.PROJECT_FILES:  # Claude Code saves there what a person allows at a terminal.
+        (folder / ".claude" / name).unlink(missing_ok=True)
     for link, target in links.items():
         state.private_dir(folder / link.parent)
         with suppress(FileExistsError):

@@ -215,7 +215,6 @@ def _managed_folders(setup: Setup, cwd: Path) -> list[Path]:
 def _freeze(plan: Plan, paths: list[Path]) -> None:
     plan.frozen += paths
     plan.add({"sandbox": {"filesystem": {"denyWrite": list(map(str, paths))}}})
-    plan.deny(*(rule for path in paths for rule in rules.deny("Edit", path)))
 
 
 def _read_only(plan: Plan, setup: Setup, terms: Terms) -> list[str]:
@@ -243,6 +242,7 @@ def _workspace_write(plan: Plan, setup: Setup, terms: Terms) -> list[str]:
         if any(map(folder.is_relative_to, (*terms.guarded_paths, *terms.hidden))):
             frozen.append(folder)
     _freeze(plan, [path for path in frozen if path not in terms.cwd.parents])
+    plan.deny(*(rule for path in plan.frozen for rule in rules.deny("Edit", path)))
     plan.flags.append("--permission-mode=acceptEdits")
     return [*READING_TOOLS, *WRITING_TOOLS, "Bash", "Skill"]
 

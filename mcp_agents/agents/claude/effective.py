@@ -11,7 +11,13 @@ from msgspec import Struct, field
 
 from mcp_agents.agents.claude import user
 from mcp_agents.agents.claude.carried import Setup
-from mcp_agents.agents.claude.confinement import LOOPHOLES, Plan, lookup, writable_folders
+from mcp_agents.agents.claude.confinement import (
+    LOOPHOLES,
+    Plan,
+    lookup,
+    network_of,
+    writable_folders,
+)
 from mcp_agents.agents.terms import Terms
 from mcp_agents.errors import ToolError
 from mcp_agents.jsonl import Json
@@ -94,6 +100,9 @@ def check(report: Report, plan: Plan, terms: Terms) -> None:
     """Raises `ToolError` unless the plan holds."""
     stray = report.layers("userSettings", "projectSettings", "localSettings")
     if any(layer.keys() & {"hooks", "permissions", "sandbox", "enabledPlugins"} for layer in stray):
+        if (file := user.config_dir() / "cowork_settings.json").exists():
+            message = f"Claude Code would load {file} on top of the turn's terms; move it away"
+            raise ToolError("claude_config_invalid", message)
         raise _unsupported("loads settings that the bridge has left out")
     if not report.layers("flagSettings"):
         raise _unsupported("ignores the bridge's settings")
@@ -132,6 +141,14 @@ def _loophole(report: Report, plan: Plan, terms: Terms) -> str | None:
         if not any(map(folder.is_relative_to, expected)):
             return f"a rule that lets it write in {folder}"
     return None
+
+
+def network(report: Report, plan: Plan) -> bool | list[str]:
+    """What commands can reach, by the user's own sandbox if ours is not in use."""
+    is_enabled = lookup(report.effective, "sandbox.enabled")
+    if not is_enabled or lookup(report.effective, "sandbox.allowUnsandboxedCommands") is not False:
+        return plan.network
+    return network_of(report.effective, *report.layers("policySettings"))
 
 
 def _unsupported(problem: str) -> ToolError:

@@ -11,7 +11,7 @@ import trio
 
 from mcp_agents.agents import events, program
 from mcp_agents.agents.api import Answer, Fork, Host, Origin, Prompt, Resume, TurnNotActive
-from mcp_agents.agents.claude import failures, history, stream, turn
+from mcp_agents.agents.claude import effective, failures, history, stream, turn
 from mcp_agents.agents.claude.confinement import NOBODY_TO_ASK
 from mcp_agents.agents.claude.launch import Launch, Session, open_session
 from mcp_agents.agents.claude.turn import Attempt
@@ -117,8 +117,9 @@ class ClaudeThread:
         session = await self._nursery.start(hold)
         assert isinstance(session, Session)
         self._session, plan, applied = session, self._launch.plan, session.report.applied
+        network = effective.network(session.report, plan)
         effort = None if applied.effort is None else str(applied.effort)
-        self._host.emit(events.Configured(model=applied.model, effort=effort, network=plan.network))
+        self._host.emit(events.Configured(model=applied.model, effort=effort, network=network))
         while plan.warnings:
             self._host.emit(events.Warned(plan.warnings.pop(0)))
         return session
