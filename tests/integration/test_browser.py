@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import stat
 import sys
 from contextlib import AsyncExitStack
@@ -219,13 +218,13 @@ async def test_a_lease_idles_out_only_between_calls_and_survives_until_its_relea
 
 
 @pytest.mark.parametrize("victim", ["bridge", "keeper"])
-async def test_a_lease_is_released_after_a_kill(lab, world, victim):
+async def test_a_lease_is_released_after_a_kill(lab, world, victim, process_model):
     async with lab.bridge() as client:
         await client.call("list_pages")
         if victim == "bridge":
             client.process.kill()
         else:
-            lab.chromium().parent().send_signal(signal.SIGKILL)
+            max(world.processes("keeper.py"), key=psutil.Process.create_time).kill()
     await until(lambda: not world.processes())
     assert lab.reasons == ["shutdown"]
 

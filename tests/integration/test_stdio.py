@@ -97,6 +97,7 @@ async def test_closed_streams_leave_no_loop_and_no_bridge(world, closed):
     assert all(json.loads(line)["jsonrpc"] for line in done.stdout.splitlines())
 
 
+@pytest.mark.linux  # A Mac's file system refuses such a name.
 async def test_a_project_whose_name_is_not_utf8_is_served(world):
     project = world.root / "caf\udce9"
     project.mkdir()

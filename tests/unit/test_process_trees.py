@@ -40,10 +40,7 @@ OWNER = textwrap.dedent("""
 
 
 async def family_is_up(world):
-    def sleepers():
-        return [each for each in world.processes() if each.name() == "sleep"]
-
-    await until(lambda: len(sleepers()) == 4)
+    await until(lambda: all(commands(world, f"sleep {n}") for n in (301, 302, 303, 304)))
 
 
 @both_ways
@@ -133,7 +130,7 @@ async def test_cancelling_at_any_moment_of_the_start_leaves_nothing(world):
 async def test_the_leader_does_not_outlive_its_keeper_and_owner_killed_together(world):
     argv = [sys.executable, "-c", OWNER, "exec sleep 300"]
     owner = await trio.lowlevel.open_process(argv, env=world.env, cwd=world.project)
-    await until(lambda: [each for each in world.processes() if each.name() == "sleep"])
+    await until(lambda: commands(world, "sleep 300"))
     psutil.Process(owner.pid).suspend()
     world.processes("keeper.py")[0].kill()
     owner.kill()
