@@ -9,7 +9,7 @@ import pytest
 import trio
 
 from bench import demo
-from tests.support.acp import open_acp_agent
+from tests.support.acp import open_acp_agent, put
 from tests.support.reviews import SUMMARY, claude_finds, codex_finds, found
 from tests.support.world import BRIDGE, REPOSITORY, until
 
@@ -35,6 +35,8 @@ async def test_one_call_gives_findings_that_a_reply_and_a_fork_see(world, agent)
     worst, invented = found("Kumquat", 0), found("Invented", 2, lines=(7, 9))
     finds(world, invented, worst)
     mention_an_ignored_file(world)
+    put(world.home / ".claude/settings.json", {"permissions": {"deny": ["Read(**/*.key)"]}})
+    put(world.project / "src/deploy.key", "DENIED-SECRET")
     async with world.bridge("--provider", agent) as bridge:
         typo = {"type": "baseBranch", "branch": "mian"}
         refused = await bridge.refusal(f"{agent}-review", cwd=world.project, target=typo)
@@ -50,6 +52,7 @@ async def test_one_call_gives_findings_that_a_reply_and_a_fork_see(world, agent)
             "[P0] Kumquat\nsrc/cart.py:2\nThe evidence.\n\n"
             "[P2] Invented\nsrc/cart.py:7-9 (no such place)\nThe evidence."
         )
+        assert review["reviewed"]["withheld"] == 1 and "src/deploy.key" in review["warnings"][0]
         thread = review["threadId"]
         listed = await bridge.call(f"{agent}-thread-list")
         assert [each["id"] for each in listed["threads"]] == [thread]
@@ -58,7 +61,7 @@ async def test_one_call_gives_findings_that_a_reply_and_a_fork_see(world, agent)
         fix = {"prompt": "Fix it.", "cwd": world.project, "sandbox": "workspace-write"}
         await bridge.call(agent, forkFrom=thread, **fix)
         assert ["Kumquat" in str(each.body) for each in model.requests] == [False, True, True]
-        assert "IGNORED-SECRET" not in str(model.requests)
+        assert "-SECRET" not in str(model.requests)
 
 
 async def test_four_agents_side_by_side_give_one_harmless_list(world):
