@@ -17,6 +17,8 @@ from typing import Literal
 import trio
 
 from mcp_agents import children
+from mcp_agents.agents.claude.placeholders import _exclude as exclude
+from mcp_agents.agents.claude.placeholders import _include_again as include_again
 from mcp_agents.agents.terms import Denial, Terms
 from mcp_agents.errors import ToolError
 from supervisors import run_process_tree
@@ -28,6 +30,7 @@ MAX_RULES = 2000  # Bubblewrap takes 9,000 arguments.
 PROBE_TIMEOUT = 30
 # A socket stays usable in a read-only folder, and these would run a command outside the sandbox.
 SERVICE_SOCKETS = ("/run/user", "/run/dbus", "/run/docker.sock", "/run/podman", "/tmp/.X11-unix")
+ONLY_AS_FILES = ("opencode.json", "opencode.jsonc")  # With such a folder, opencode cannot start.
 _WILDCARD = re.compile(r"[*?[\\]")
 
 
@@ -149,20 +152,26 @@ def hold_in_place(path: Path, folder: Path, cleanup: ExitStack) -> Path:
 
 def _is_placeholder(path: Path) -> bool:
     with suppress(OSError):
-        return bool(path.stat().st_mode & stat.S_ISVTX) and not os.listdir(path)
+        if path.stat().st_mode & stat.S_ISVTX:
+            return not (os.listdir(path) if path.is_dir() else path.stat().st_size)
     return False
 
 
 def _share_placeholder(path: Path, cleanup: ExitStack) -> None:
-    """Only what exists can be mounted on. This is an empty folder, which git does not see.
+    """Only what exists can be mounted on. A folder is best, as git does not see an empty one.
 
     Removing it would undo another turn's mount, so each user holds a lock and the last removes it.
     The sticky bit marks it as ours, also if a killed bridge has left it behind.
     """
     while True:
-        path.mkdir(mode=0o777 | stat.S_ISVTX, exist_ok=True)
+        if path.name in ONLY_AS_FILES:
+            with suppress(OSError):  # Git cannot add to a repository that we cannot write.
+                exclude(path, [path])
+            os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o444 | stat.S_ISVTX))
+        else:
+            path.mkdir(mode=0o777 | stat.S_ISVTX, exist_ok=True)
         with suppress(FileNotFoundError):  # Its last user may be removing it.
-            held = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+            held = os.open(path, os.O_RDONLY)
             cleanup.callback(os.close, held)
             fcntl.flock(held, fcntl.LOCK_SH)
             if os.path.samestat(os.fstat(held), path.stat()):
@@ -173,7 +182,11 @@ def _share_placeholder(path: Path, cleanup: ExitStack) -> None:
 def _leave_placeholder(path: Path, held: int) -> None:
     with suppress(OSError):
         fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        path.rmdir()
+        if path.name not in ONLY_AS_FILES:
+            return path.rmdir()
+        if os.path.lexists(path) and not path.lstat().st_size:  # Or the user has filled it.
+            path.unlink()
+        include_again(path)
 
 
 def _restore_link(link: Path, target: str) -> None:

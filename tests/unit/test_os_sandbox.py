@@ -1,6 +1,7 @@
 """The kernel's sandbox, with the real bubblewrap and a shell."""
 
 import socket
+import subprocess
 import sys
 from contextlib import ExitStack
 
@@ -77,6 +78,20 @@ def test_a_placeholder_goes_with_its_last_user_and_the_users_own_folder_stays(to
     assert {path.name for path in top.rglob("*")} == {".codex", ".stale", ".git"}
     second.close()
     assert [path.name for path in top.iterdir()] == [".codex"]
+
+
+def test_a_placeholder_that_must_be_a_file_is_kept_from_git_meanwhile(top):
+    def status():
+        return subprocess.check_output(["git", "status", "--short"], cwd=top, text=True)
+
+    subprocess.run(["git", "init", "--quiet", top], check=True)
+    with ExitStack() as cleanup:
+        for name in ("opencode.json", "opencode.json", "opencode.jsonc"):
+            assert hold_in_place(top / name, top, cleanup).is_file()
+        assert status() == ""
+        (top / "opencode.jsonc").unlink()
+        (top / "opencode.jsonc").write_text("{}")  # The user makes a real one.
+    assert status() == "?? opencode.jsonc\n" and not (top / "opencode.json").exists()
 
 
 @pytest.mark.parametrize("network", [True, False])
