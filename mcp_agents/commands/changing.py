@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -10,7 +11,7 @@ import trio
 
 from mcp_agents import flags, layout, workspace
 from mcp_agents.commands import display, terminal
-from mcp_agents.commands.run import follow
+from mcp_agents.commands.cancel import REASON
 from mcp_agents.commands.usage import Parser
 from mcp_agents.jobs import changes
 from mcp_agents.jobs.job import Job
@@ -20,6 +21,7 @@ from mcp_agents.jobs.store import Store
 from mcp_agents.turns.project import Root
 from mcp_agents.workspace import Worktree
 from mcp_agents.workspace.worktrees import BRANCH_PREFIX
+from supervisors import open_companions
 
 Start = Callable[[Runtime, str, Worktree], Awaitable[Job]]
 
@@ -36,7 +38,14 @@ async def open_runtime_of(store: Store, options: argparse.Namespace) -> AsyncIte
 
 
 async def see_through(job: Job) -> int:
-    await follow(job)
+    async def cancel_at_a_signal() -> None:
+        await anext(signals)
+        job.cancel(REASON)
+
+    with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+        async with open_companions() as nursery:
+            nursery.start_soon(cancel_at_a_signal)
+            await job.wait_ended()
     display.print_answer(job.record.result)
     return display.report(job.record)
 

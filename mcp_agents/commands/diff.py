@@ -12,7 +12,7 @@ from mcp_agents.commands import display, terminal
 from mcp_agents.commands.usage import Parser
 from mcp_agents.jobs.record import Record
 from mcp_agents.jobs.store import Store
-from mcp_agents.workspace.recording import MayRead
+from mcp_agents.workspace.recording import MayRead, find_record
 
 PATH_HELP = "only this file or folder"
 
@@ -30,7 +30,8 @@ def _what_an_agent_may_read(job: Record, store: Store) -> MayRead:
 async def _show(options: argparse.Namespace, jobs: terminal.Jobs) -> None:
     job, store = await jobs.locate(options.job)
     may_read = None if terminal.is_a_person() else _what_an_agent_may_read(job, store)
-    async with workspace.open_patch(job.id, from_the_top(options.paths), may_read) as patch:
+    paths = await from_the_top(job, options.paths)
+    async with workspace.open_patch(job.id, paths, may_read) as patch:
         if sys.stdout.isatty():
             _print_coloured(children.printable(patch.file.read_bytes().decode(errors="replace")))
         else:
@@ -41,10 +42,15 @@ async def _show(options: argparse.Namespace, jobs: terminal.Jobs) -> None:
         display.note(f"warning: {warning}")
 
 
-def from_the_top(paths: Sequence[str]) -> list[str]:
-    """As in git, a path starts where the user is. A record's start at the checkout's top."""
-    top = layout.checkout_of(Path.cwd())
-    return [path if os.path.isabs(path) else os.path.relpath(path, top) for path in paths]
+async def from_the_top(job: Record, paths: Sequence[str]) -> list[str]:
+    """As in git, a path starts where the user is, if that is in the job's workspace."""
+    if not paths:
+        return []
+    changes, here = await find_record(job.id), Path.cwd()
+    for top in (changes.top, changes.origin):
+        if here.is_relative_to(top):
+            return [os.path.relpath(path, top) for path in paths]
+    return list(paths)
 
 
 def _print_coloured(patch: str) -> None:

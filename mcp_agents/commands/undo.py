@@ -10,7 +10,7 @@ from mcp_agents.jobs.changes import start_undo
 
 async def _undo(options: argparse.Namespace, jobs: terminal.Jobs) -> int:
     target, store = await jobs.locate(options.job)
-    paths = from_the_top(options.paths)
+    paths = await from_the_top(target, options.paths)
     async with changing.open_runtime_of(store, options) as runtime:
         return await changing.see_through(await start_undo(runtime, "undo", target, paths))
 

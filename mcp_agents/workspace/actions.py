@@ -157,6 +157,9 @@ async def undo(
     """Take back the changes of the job `target_id`. That is recorded under `job_id`."""
     async with _failing_as("undo"):
         target = await find_record(target_id)
+    if not target.top.is_dir():
+        message = f"{target.top} has been moved or removed; the job's diff can still be read"
+        raise ToolError("cwd_not_found", message)
 
     def choose() -> list[Change]:
         # A link is replaced and not followed, so only the place of its folder counts.

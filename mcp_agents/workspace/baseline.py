@@ -94,8 +94,11 @@ async def take_baseline(
     taken = time.time_ns()
     top = repository.top if repository else cwd
     below_top = f"{cwd.relative_to(top)}/" if cwd != top else ""
+    holds_home = Path.home().resolve().is_relative_to(top)
+    if holds_home and not repository:  # Its keys, caches and cloud drives are no project's.
+        raise GitError("no snapshot is taken of a whole home folder")
     # A repository of dotfiles is not the project of whoever works somewhere in HOME.
-    scope = below_top if Path.home().resolve().is_relative_to(top) else ""
+    scope = below_top if holds_home else ""
     baseline = Baseline(top=top, cwd=cwd, origin=origin or top, private=_private_paths(top, hidden))
     paths: set[str] = set()
     nested: set[str] = set()

@@ -178,6 +178,8 @@ def _copy(paths: Iterable[str], origin: Path, top: Path) -> set[str]:
                         _write(content, found, *target.locate(path, create=True))
             except PermissionError:
                 unreadable.add(path)
+            except FileExistsError:  # The disk ignores case, and git has the name in two spellings.
+                pass
     return unreadable
 
 

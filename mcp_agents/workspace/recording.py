@@ -28,7 +28,7 @@ from mcp_agents.workspace.versions import Change, ChangedFile, Record, listing
 from mcp_agents.workspace.worktrees import Worktree
 
 SCAN_SECONDS, COMMIT_SECONDS = 60, 120
-UNRECORDED = "changedFiles is missing and this turn cannot be undone; see git status"
+UNRECORDED = "changedFiles is missing and this turn cannot be undone"
 SHARED = "changedFiles is shared: another turn wrote in this workspace at the same time"
 _IF_UNFINISHED = 'test -e "$1" && shift && exec "$@"'
 

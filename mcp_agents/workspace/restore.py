@@ -94,10 +94,10 @@ def _look(
     top: Path, wanted: Sequence[Change], last_run: Record | None, blobs: store.Blobs
 ) -> dict[str, Version | None]:
     with open_tree(top) as tree:
-        if last_run and not last_run.is_finished:
-            for folder in {os.path.dirname(step.path) for step in last_run.changes}:
-                with suppress(OSError):
-                    tree.remove(os.path.join(folder, DRAFT))
+        earlier = last_run.changes if last_run else []
+        for folder in {os.path.dirname(change.path) for change in (*wanted, *earlier)}:
+            with suppress(OSError):
+                tree.remove(os.path.join(folder, DRAFT))  # A run that was killed may have left it.
         current = read_versions(tree, (change.path for change in wanted), blobs, Survey())
     return current | dict.fromkeys(respelled(top, current))
 

@@ -230,6 +230,7 @@ async def test_submodules_and_nested_repositories_are_looked_into(project):
 
 async def test_a_repository_of_dotfiles_covers_only_the_project_and_never_our_state(project):
     home = Path.home()
+    assert "whole home folder" in (await turn(home, "true")).warnings[0]
     sh(home, "git init -q; git add .gitconfig; git commit -qm Dots; mkdir work keys; date > keys/x")
     report = await turn(home / "work", "echo x > new; echo y > ../elsewhere")
     assert report.changes == {"work/new": "added"}
