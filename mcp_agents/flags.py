@@ -371,10 +371,6 @@ MILLISECOND_VARIABLES = {
         "terminal_grace",
         "codex-legacy: for a reply, once its turn has ended",
     ),
-    "MCP_AGENTS_CODEX_WAIT_INTERVAL_MS": (
-        "wait_interval",
-        "codex-legacy: between reports of a silent turn",
-    ),
 }
 
 

@@ -34,7 +34,6 @@ class Settings:
     progress_interval: float = 1
     retention_startup: float = 1
     terminal_grace: float = 1
-    wait_interval: float = 10
 
     sandbox_mode: str = "workspace-write"
     codex_session_retention_days: int = 30

@@ -1,6 +1,8 @@
 import json
 import re
 
+import pytest
+
 from tests.support.daemon import free_port
 from tests.support.world import BRIDGE
 
@@ -91,6 +93,7 @@ async def test_a_missing_and_an_old_cli(world):
     assert found["codex entry"]["fix"] == "mcp-agents setup codex"
 
 
+@pytest.mark.linux
 async def test_signed_out_with_no_sandbox_and_an_open_token(world):
     (world.codex_home / "config.toml").write_text("check_for_update_on_startup = false\n")
     (world.state / "http").mkdir(0o700, parents=True)

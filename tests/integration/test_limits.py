@@ -2,6 +2,7 @@
 
 import psutil
 import pytest
+import trio
 
 from tests.support import faulty_codex
 from tests.support.client import RpcError
@@ -10,6 +11,7 @@ from tests.support.daemon import open_daemon
 from tests.support.world import until
 
 GIB = 1 << 30
+pytestmark = pytest.mark.linux
 
 
 def cap(process):
@@ -36,9 +38,11 @@ async def test_stdio_limits(world):
             assert (await bridge.refusal("codex", **ask(world)))["code"] == "result_too_large"
         faulty_codex.install(world)
 
-        for tool, count in (("codex-start", 8), ("codex", 32)):
+        for tool, count, total in (("codex-start", 8, 8), ("codex", 32, 40)):
             for _ in range(count):
                 await bridge.begin_call(tool, **ask(world, "@hang"))
+            while (await bridge.call("codex-peek"))["count"] < total:
+                await trio.sleep(0.05)
             assert (await bridge.refusal(tool, **ask(world)))["code"] == "capacity_exceeded"
         await until(lambda: "@hang" in world.openai.requests[-1].prompt)
         assert (await bridge.call("codex-peek"))["count"] == 40

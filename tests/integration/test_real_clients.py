@@ -19,6 +19,7 @@ def hide(world, *programs):
     world.env["PATH"] = f"{world.bin}:{system}"
 
 
+@pytest.mark.linux
 async def test_each_gets_an_answer_from_the_other_with_no_system_sandbox_installed(world):
     hide(world, "bwrap", "socat")
     result = await demo.claude_asks_codex(world)
