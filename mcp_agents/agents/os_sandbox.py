@@ -17,8 +17,7 @@ from typing import Literal
 import trio
 
 from mcp_agents import children
-from mcp_agents.agents.claude.placeholders import _exclude as exclude
-from mcp_agents.agents.claude.placeholders import _include_again as include_again
+from mcp_agents.agents.git_exclude import exclude, include_again
 from mcp_agents.agents.terms import Denial, Terms
 from mcp_agents.errors import ToolError
 from supervisors import run_process_tree
