@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mcp_agents import state
 from mcp_agents.commands import clients
-from mcp_agents.commands.clients import CLAUDE, Client
+from mcp_agents.commands.clients import Client
 from mcp_agents.flags import UsageError
 
 PREFIX = "mcp-agents-"  # By this, the agents leave our skills out of a delegated turn.
@@ -72,7 +72,7 @@ class SkillFile:
 
 
 def plan(client: Client, scope: str, notes: list[str], *, remove: bool) -> list[SkillFile]:
-    beside = clients.claude_settings(scope) if client is CLAUDE else client.config(scope)
+    beside = clients.claude_settings(scope) if client.is_claude else client.config(scope)
     folder = beside.path.parent / "skills"
     files = [
         SkillFile(folder / f"{PREFIX}{name}" / "SKILL.md", None if remove else text_of(name))

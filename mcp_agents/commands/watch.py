@@ -54,6 +54,16 @@ def _news(job: Record, project: str, last: Record | None) -> Iterator[str]:
     yield from display.news(job, *((last.commentary_end, last.command) if last else (0, "")))
 
 
+def _new_requests(job: Record, known: set[str]) -> Iterator[str]:
+    """Each is given whole, since a client's form has room for only a few lines."""
+    for request in job.requests:
+        if request.id not in known:
+            from mcp_agents.mcp import forms  # Only a request needs the tools' modules.
+
+            known.add(request.id)
+            yield forms.wording(request.interaction, label(job))
+
+
 async def _views(only: Record | None) -> AsyncIterator[View]:
     """They come without end, or until the one job has ended."""
     while True:
@@ -68,10 +78,12 @@ async def _views(only: Record | None) -> AsyncIterator[View]:
 async def _log_what_is_new(only: Record | None) -> None:
     seen: dict[str, Record] = {}
     known: list[str] = []
+    asked: set[str] = set()
     async for jobs, problems in _views(only):
         lines = []
         for job, project in jobs:
             lines += [f"{label(job)} {line}" for line in _news(job, project, seen.get(job.id))]
+            lines += _new_requests(job, asked)
         now = {job.id: job for job, _ in jobs}
         if problems:  # A job that is out of sight has not ended.
             now = seen | now
@@ -85,8 +97,12 @@ async def _watch(options: argparse.Namespace, jobs: terminal.Jobs) -> int:
     only = None if options.job is None else (await jobs.locate(options.job))[0]
     console = Console()
     if console.is_interactive:
+        asked: set[str] = set()
         with Live(console=console, auto_refresh=False, redirect_stderr=False) as live:
             async for view in _views(only):
+                for job, _ in view[0]:
+                    for request in _new_requests(job, asked):
+                        console.print(Text(request, "yellow"))
                 live.update(render(view, console), refresh=True)
     else:
         await _log_what_is_new(only)

@@ -19,7 +19,7 @@ from mcp_agents.turns.outcome import Answered, Bound, Placed, Reviewed, TurnEven
 from mcp_agents.turns.run import Steer
 
 COMMENTARY_LIMIT = 1 << 20
-MESSAGE_LIMIT = 200
+MESSAGE_LIMIT, REMARK_LIMIT = 200, 100
 
 
 class Manager(Protocol):
@@ -86,6 +86,7 @@ class Job:
             case events.Remark(text):
                 self._trouble = None
                 self._comment(text)
+                record.remark = _one_line(text)[:REMARK_LIMIT]
                 self._report(text)
             case events.Accepted() if not record.accepted:
                 record.accepted = True
@@ -178,6 +179,7 @@ class Job:
             record.state, record.error = state, reason.payload()
         record.message = record.phase = self._phrase(record.state)
         record.cursor, record.command, record.requests = record.cursor + 1, "", []
+        record.remark = ""
         return record
 
     def settle(self, final: Record) -> None:
@@ -205,8 +207,7 @@ class Job:
         record.commentary_start = record.commentary_end - len(record.commentary)
 
     def _phrase(self, phase: str) -> str:
-        words = printable(phase[: 4 * MESSAGE_LIMIT]).split()
-        return " ".join([f"{self._driver.label}:", *words])[:MESSAGE_LIMIT]
+        return f"{self._driver.label}: {_one_line(phase)}"[:MESSAGE_LIMIT]
 
     def _move(self, state: State, phase: str) -> None:
         """A change in the life cycle, which is never held back."""
@@ -236,6 +237,10 @@ class Job:
 
 
 Work = Callable[[Job], Awaitable[None]]  # It emits `Answered`, or raises `ToolError`.
+
+
+def _one_line(text: str) -> str:
+    return " ".join(printable(text[: 4 * MESSAGE_LIMIT]).split())
 
 
 def status_interval(driver: Driver, settings: Settings) -> float:

@@ -55,6 +55,7 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     # These are known only while it runs.
     phase: str = ""  # `message` follows it, at the status interval.
+    remark: str = ""  # It is the start of the agent's latest.
     command: str = ""  # Only the user's terminal shows it.
     requests: list[Request] = []
 
@@ -63,13 +64,20 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
         return self.state in TERMINAL
 
     @property
+    def progress(self) -> str:
+        """A remark is mostly followed at once by a command, so as a phase nobody would see it."""
+        if not self.remark or self.remark[:20] in self.phase:
+            return self.phase
+        return f'{self.phase}; last said "{self.remark}"'
+
+    @property
     def was_stopped(self) -> bool:
         """Whether a cancel or the end of its bridge ended it, and no fault in the work."""
         return self.state == "canceled" or (self.error or {}).get("message") == ORPHANED
 
     def head(self) -> "Record":
         body = {"outcome": Outcome(), "commentary": "", "result": ""}
-        return msgspec.structs.replace(self, **body, phase="", command="", requests=[])
+        return msgspec.structs.replace(self, **body, phase="", remark="", command="", requests=[])
 
     def orphaned(self, prefix: str) -> "Record":
         """The last record of a job whose owner ended first. `prefix` starts its error's code."""

@@ -62,7 +62,7 @@ async def _elicit(job: Job, request: Request, call: Call, label: str) -> None:
     async def ask() -> None:
         assert call.elicit
         try:
-            filled = await call.elicit(forms.form(request.interaction, label))
+            filled = await call.elicit(forms.form(request.interaction, label, job.id))
         except ToolError as error:
             job.stop(error)
         else:
@@ -75,13 +75,13 @@ async def _elicit(job: Job, request: Request, call: Call, label: str) -> None:
 
 
 async def _send_progress(job: Job, call: Call, interval: float) -> None:
-    sent = job.record.phase
+    sent = job.record.progress
     while call.progress:
         with trio.move_on_after(HEARTBEAT):
-            await job.wait_until(lambda record: record.phase != sent)
+            await job.wait_until(lambda record: record.progress != sent)
         if job.record.terminal:
             return
-        await call.progress(sent := job.record.phase)
+        await call.progress(sent := job.record.progress)
         await trio.sleep(interval)
 
 

@@ -3,6 +3,7 @@
 from typing import get_args
 
 import msgspec
+from msgspec.structs import replace
 
 from mcp_agents.agents.events import Answers, Decision, Interaction, Question
 from mcp_agents.children import printable
@@ -38,28 +39,29 @@ def row(request: Request) -> Json:
     } | {name: value for name, value in details.items() if value}
 
 
-def form(asked: Interaction, agent: str) -> Form:
+def form(asked: Interaction, agent: str, job_id: str) -> Form:
+    """Claude Code shows only four lines of the message, so the field says where the rest is."""
     if asked.questions is None:
-        fields: Json = {"decision": {"type": "string", "enum": list(DECISIONS)}}
-        lines = _approval_lines(asked, agent)
+        rest = f"If this is cut short, see all of it with: mcp-agents watch {job_id[:8]}"
+        decision = {"type": "string", "enum": list(DECISIONS), "description": rest}
+        fields: Json = {"decision": decision}
     else:
         fields = {question.id: _field(question) for question in asked.questions}
-        lines = [f"{agent} asks:", *(question.question for question in asked.questions)]
     schema = {"type": "object", "properties": fields, "required": list(fields)}
-    return Form(printable("\n".join(lines)), schema)
+    shown = replace(asked, patch=_shortened(asked.patch, FORM_PATCH))
+    return Form(wording(shown, agent), schema)
 
 
-def _approval_lines(asked: Interaction, agent: str) -> list[str]:
-    lines = [f"{agent} asks for approval: {asked.subject}"]
-    if asked.leaves_sandbox:
-        is_edit = asked.kind == "file_change_approval"
-        effect = "The edit would be made" if is_edit else "It would run"
-        lines.append(f"{effect} outside the sandbox.")
-    if asked.reason:
-        lines.append(f"{agent}'s reason: {asked.reason}")
-    if asked.patch:
-        lines.append(_shortened(asked.patch, FORM_PATCH))
-    return lines
+def wording(asked: Interaction, agent: str) -> str:
+    """Our own words come first, where a long command cannot push them out of sight."""
+    if asked.questions is not None:
+        lines = [f"{agent} asks:", *(question.question for question in asked.questions)]
+    else:
+        action = "edit" if asked.kind == "file_change_approval" else "run this"
+        place = " outside the sandbox" if asked.leaves_sandbox else ""
+        reason = f"Its reason: {asked.reason}" if asked.reason else ""
+        lines = [f"{agent} asks to {action}{place}: {asked.subject}", reason, asked.patch]
+    return printable("\n".join(filter(None, lines)))
 
 
 def _field(question: Question) -> Json:

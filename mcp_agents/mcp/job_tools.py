@@ -51,7 +51,7 @@ async def status(runtime: Runtime, asked: Poll, call: Call) -> Reply:
             message = f"the job's cursor is {record.cursor}; poll with that"
             raise ToolError("status_cursor_ahead", message, jobId=record.id, cursor=record.cursor)
         if call.progress:
-            await call.progress(record.phase)
+            await call.progress(record.progress)
         usual = min(status_interval(runtime.driver, runtime.settings), LONGEST_POLL) or USUAL_POLL
         seconds = usual if asked.wait_ms is None else asked.wait_ms / 1000
         poll = Look(job_id=record.id, until="cursor", cursor=asked.cursor, seconds=seconds)

@@ -43,7 +43,7 @@ async def get(runtime: Runtime, task_id: str, *, shows_forms: bool) -> Task:
         reply = replace(reply, is_error=all(each.error for each in records))
         return replace(task, status="completed", message=views.phases(records), reply=reply)
     asked = {
-        request.id: forms.form(request.interaction, runtime.driver.label)
+        request.id: forms.form(request.interaction, runtime.driver.label, record.id)
         for record in filter(job_tools.is_asking, records)
         for request in record.requests
     }

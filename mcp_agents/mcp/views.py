@@ -59,7 +59,7 @@ def listing(key: str, items: Sequence[Json], empty: str, **more: object) -> Repl
 
 def phases(records: Collection[Record]) -> str:
     ended = sum(record.terminal for record in records)
-    running = (f"{each.id[:8]} {each.phase}" for each in records if not each.terminal)
+    running = (f"{each.id[:8]} {each.progress}" for each in records if not each.terminal)
     return "; ".join([f"{ended} of {len(records)} jobs have ended", *running])
 
 
@@ -67,7 +67,7 @@ def task(task_id: str, records: Sequence[Record]) -> Task:
     """The task of these jobs while it works."""
     message = f"{phases(records)} (mcp-agents watch)"
     if len(records) == 1:
-        message = f"{records[0].phase} (mcp-agents watch {records[0].id[:8]})"
+        message = f"{records[0].progress} (mcp-agents watch {records[0].id[:8]})"
     created = min(each.created for each in records)
     updated = max(each.created + each.elapsed for each in records)
     return Task(id=task_id, message=message, created=created, updated=updated)

@@ -32,6 +32,22 @@ class Request(msgspec.Struct, frozen=True):
     changes: list[Change] = []  # Codex names an edit's files only in an earlier event.
 
 
+def _headline(change: Change) -> str:
+    if target := change.kind.get("move_path"):
+        return f"move {change.path} to {target}"
+    return f"{change.kind.get('type', 'update')} {change.path}"
+
+
+def _patch(changes: list[Change]) -> str:
+    lines = []
+    for change in changes:
+        sign = {"add": "+", "delete": "-"}.get(change.kind.get("type", ""), "")
+        if len(changes) > 1:
+            lines.append(f"*** {_headline(change)}")
+        lines += [sign + line for line in change.diff.splitlines()]
+    return "\n".join(lines)
+
+
 async def settle(request: Request, host: Host, approvals: Approvals, *, is_confined: bool) -> Json:
     """The answer for Codex. A `ToolError` ends the turn."""
     method, params = request.method, request.params
@@ -49,14 +65,14 @@ async def settle(request: Request, host: Host, approvals: Approvals, *, is_confi
     if not approvals.are_relayed:
         message = "Codex asked for approval under --approval_policy never"
         raise ToolError("codex_unexpected_approval", f"{message}; use on-request to allow it")
-    paths = ", ".join(change.path for change in request.changes)
+    paths = ", ".join(map(_headline, request.changes))
     reason = params.get("reason") or ""
     approval = Interaction(
         kind="file_change_approval" if method == FILE_CHANGE else "command_approval",
         turn_id=params.get("turnId"),
         subject=params.get("command") or params.get("message") or paths or reason,
         reason=reason,
-        patch="\n".join(f"--- {change.path}\n{change.diff}" for change in request.changes),
+        patch=_patch(request.changes),
         # Codex tries an approved action again outside the sandbox, without asking a second time.
         leaves_sandbox=is_confined,
     )

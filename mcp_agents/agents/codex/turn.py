@@ -35,7 +35,8 @@ class Item(msgspec.Struct):
 
 class Change(msgspec.Struct):
     path: str
-    diff: str = ""
+    diff: str = ""  # For a file that is added or deleted, this is its content.
+    kind: Json = {}
 
 
 class Failure(msgspec.Struct):
