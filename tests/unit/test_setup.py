@@ -85,7 +85,8 @@ def test_from_nothing_and_back(home, capsys):
 
     setup.main(["--scope", "project"])
     made = {str(path.relative_to(home / "project")) for path in files(home / "project")}
-    assert made == {".mcp.json", ".claude/settings.json", ".codex/config.toml"}
+    configs = {name for name in made if not name.endswith("SKILL.md")}
+    assert configs == {".mcp.json", ".claude/settings.json", ".codex/config.toml"}
     setup.main(["--remove"])
     setup.main(["--remove", "--scope", "project"])
     assert files(home) == before
