@@ -130,6 +130,22 @@ async def test_secrets_and_denied_files_are_hidden_and_guarded_ones_stay(world, 
     assert not (home / "no").exists()
 
 
+async def test_a_subfolder_has_the_projects_settings_and_gets_no_repository(world, provider):
+    rule = 'prefix_rule(pattern=["uname"], decision="forbidden")'
+    write(world.project, {"AGENTS.md": "Say kumquat.", ".codex/rules/a.rules": rule, "sub/f": ""})
+    world.configure_codex(tables=trust(world))
+    script = "@shell uname\n@shell mkdir -p .git; touch .git/HEAD made ../no; ls .git; git log --format=%s"
+    async with world.bridge(*provider) as bridge:
+        await bridge.call(
+            "codex", **ask(world, script, "workspace-write", cwd=world.project / "sub")
+        )
+    refused, ran = world.openai.requests[-1].outputs
+    assert ("kumquat" in seen(world), "forbids" in refused, "Start" in ran) == (True, True, True)
+    assert {path.name for path in (world.project / "sub").iterdir()} == {"f", "made"}
+    assert "HEAD" not in ran.splitlines()
+    assert not (world.project / "no").exists()
+
+
 async def test_a_read_only_turn_runs_a_test_suite_and_changes_nothing(world, each_codex):
     test = "def test_it(tmp_path):\n    (tmp_path / 'f').write_text('x')\n"
     write(world.project, {"test_it.py": test})

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from mcp_agents import children
+from mcp_agents import children, layout
 from mcp_agents.agents.codex.config import WILDCARD, WORKSPACE_ROOTS, Profile
 from mcp_agents.agents.codex.home import scratch_root
 from mcp_agents.agents.codex.user import User, denials_in, folders_named
@@ -184,6 +184,9 @@ def _guard(terms: Terms, allowed: Rules, denied: Rules) -> tuple[Rules, list[tup
         if folder == terms.cwd or folder not in temporary:
             paths += terms.guarded_in(folder)
         guarded += [(path, folder) for path in set(paths) if path.is_relative_to(folder)]
+    # Codex itself lets no .git be made in a writable folder, and the user's own Codex would take
+    # a lasting placeholder for the project's root.
+    guarded = [(path, folder) for path, folder in guarded if not _is_new_git(path, folder)]
     frozen = {_mount_point(path) for path, _ in guarded}
     off_limits = frozen | everywhere
     rules = {
@@ -195,6 +198,10 @@ def _guard(terms: Terms, allowed: Rules, denied: Rules) -> tuple[Rules, list[tup
     for path in [path for path, access in rules.items() if access != "write"]:
         rules |= dict.fromkeys(_movable_parents(path, rules), "write")
     return rules, sorted(guarded)
+
+
+def _is_new_git(path: Path, folder: Path) -> bool:
+    return path.is_relative_to(folder / ".git") and not layout.is_checkout(folder)
 
 
 def _temporary_folders() -> set[Path]:

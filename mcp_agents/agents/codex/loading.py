@@ -66,7 +66,18 @@ def make_plan(terms: Terms, settings: Settings, home: Path, temp: Path | None) -
     briefing = terms.briefing(network=confined.network, writable=confined.writable)
     instructions = "\n\n".join(filter(None, [user.config.developer_instructions, briefing]))
     overrides = left_out.for_thread(user, home, settings.mcp_servers) | confined.profiles
+    if len(user.folders) > 1:
+        overrides["project_root_markers"] = [_marker_of(user.folders[0])]
     return Plan(terms, user, confined, instructions, project_fingerprint(user), overrides)
+
+
+def _marker_of(root: Path) -> str:
+    """A relative path that exists when seen from `root`, and from no folder below it.
+
+    Codex looks for the project's root inside its sandbox, where a writable folder has a placeholder
+    for .git. It would stop there, and miss the instructions above.
+    """
+    return str(Path(*[".."] * len(root.parents), *root.parts[1:]))
 
 
 def thread_config(plan: Plan, choice: Choice, tools: Path) -> Json:

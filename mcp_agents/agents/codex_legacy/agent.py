@@ -120,7 +120,7 @@ class LegacyAgent(Agent):
         try:
             self._version = self._version or await children.probe_version("codex")
         except LookupError as reason:
-            if str(reason) != "timeout":
+            if str(reason) in ("missing", "unreadable"):  # The start names any other cause.
                 raise _incompatible(f"`codex --version` does not work ({reason})") from None
         if (version := self._version) and not launch.OLDEST <= version < REMOVED_IN:
             self._version = None
