@@ -7,7 +7,7 @@ import pytest
 
 from mcp_agents import state
 from tests.support.client import RpcError
-from tests.support.codex import FULL_ACCESS, sign_in, use_openai
+from tests.support.codex import FULL_ACCESS, sign_in, use_openai, write
 from tests.support.world import CODEX, OLD_CODEX, installed, until
 
 LEGACY = "--provider", "codex-legacy"
@@ -26,7 +26,7 @@ for frame in map(json.loads, sys.stdin):
         config = given.get("config") or config
         lax = config.get("model") == "lax"
         profile = dict(id=":danger-full-access" if lax else config["default_permissions"])
-        for kind in ("session_configured", given["prompt"]):
+        for kind in ("session_configured", "task_started", given["prompt"]):
             event = dict(type=kind, model="m", thread_id=str(os.getpid()), last_agent_message="Hi.")
             event.update(active_permission_profile=profile, model_provider_id="scripted")
             print(json.dumps(dict(method="codex/event", params=dict(msg=event))), flush=True)
@@ -155,8 +155,12 @@ async def test_a_rejected_login_stops_new_turns_until_it_changes(world):
             error = await client.refusal("codex", prompt=prompt, **where)
             assert (error["code"], error["content"]) == ("codex_auth_invalidated", error["message"])
         assert not any("Never sent" in json.dumps(each.body) for each in world.openai.requests)
-        sign_in(world, "good", lifetime=86400)
-        assert (await client.call("codex", prompt="Hello", **where)).text == "OK"
+        sign_in(world, "good", lifetime=-60)
+        thread = (await client.call("codex", prompt="Hello", **where))["threadId"]
+        assert (await client.call("codex-reply", threadId=thread, prompt="Refreshed")).text == "OK"
+        write(world.codex_home, {"rules/a.rules": 'prefix_rule(["rm"], decision="forbidden")'})
+        error = await client.refusal("codex-reply", threadId=thread, prompt="@shell rm README.md")
+        assert error["code"] == "codex_settings_changed"
 
 
 async def test_unanswered_turns_still_end_their_calls_and_idle_threads_are_limited(world):

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.codex import (
     FULL_ACCESS,
+    after,
     ask,
     bridge_after,
     finish,
@@ -134,7 +135,7 @@ async def test_a_subfolder_has_the_projects_settings_and_gets_no_repository(worl
     rule = 'prefix_rule(pattern=["uname"], decision="forbidden")'
     write(world.project, {"AGENTS.md": "Say kumquat.", ".codex/rules/a.rules": rule, "sub/f": ""})
     world.configure_codex(tables=trust(world))
-    script = "@shell uname\n@shell mkdir -p .git; touch .git/HEAD made ../no; ls .git; git log --format=%s"
+    script = "@shell uname\n@shell mkdir -p .git; touch .git/HEAD made ../no; ls .git; git log"
     async with world.bridge(*provider) as bridge:
         await bridge.call(
             "codex", **ask(world, script, "workspace-write", cwd=world.project / "sub")
@@ -264,3 +265,7 @@ async def test_managed_requirements_work_or_are_named(world, each_codex):
         assert error["code"] == "codex_policy_conflict"
         assert "allowed_permission_profiles" in error["message"]
     assert not (world.project / "escaped").exists()
+    if each_codex == CODEX:
+        (world.bin / "claude").unlink()
+        doctor = await world.run(*after(mounts), "mcp-agents", "doctor", "--json")
+        assert "allowed_permission_profiles" in doctor.stdout

@@ -80,7 +80,7 @@ async def test_a_cancelled_turn_never_finishes_its_command(world, each_codex, sa
         assert (
             await bridge.call("codex-reply", threadId=row["threadId"], prompt="Hi")
         ).text == "OK"
-    assert not (world.project / "late").exists()
+    assert {path.name for path in world.project.iterdir()} == {".git", "README.md"}
     assert call not in [frame.get("id") for frame in bridge.frames]
 
 

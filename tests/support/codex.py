@@ -101,11 +101,13 @@ async def reviewed_hooks(world):
     )
 
 
+def after(mounts):
+    """Runs what follows in a mount namespace of its own, once this shell command has run there."""
+    return ["unshare", "--map-root-user", "--mount", "sh", "-c", f'{mounts} && exec "$@"', "sh"]
+
+
 def bridge_after(world, mounts, *flags):
-    """A bridge in a mount namespace of its own, where this shell command has been run first."""
-    script = f'{mounts} && exec "$@"'
-    argv = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", str(BRIDGE), *flags]
-    return open_stdio(argv, world.env, world.project)
+    return open_stdio([*after(mounts), str(BRIDGE), *flags], world.env, world.project)
 
 
 def use_openai(world, top=""):

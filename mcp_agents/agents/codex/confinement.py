@@ -4,12 +4,13 @@ In a profile the most specific path wins. So an allowance of the user's that lie
 hidden or guarded has to be dropped, not just overridden.
 """
 
+import fcntl
 import os
 import re
 import secrets
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -28,6 +29,7 @@ from mcp_agents.settings import Settings
 _SUFFIX = secrets.token_hex(8)
 READING, WRITING = f"mcp-agents-read-{_SUFFIX}", f"mcp-agents-write-{_SUFFIX}"
 TEMPORARY = (":tmpdir", ":slash_tmp")
+CODEX_PROTECTS = (".git", ".codex", ".agents", ".aws")  # It does so in each writable folder.
 
 Rules = dict[Path, str]
 
@@ -40,13 +42,37 @@ class Confinement(Struct, frozen=True, kw_only=True):
     running: str
     network: bool | list[str]
     writable: Sequence[Path] = ()  # The user allowed these beside `cwd`.
+    roots: Sequence[Path] = ()  # These have a rule that makes them writable.
     guarded: Sequence[tuple[Path, Path]] = ()  # Each path comes with its writable folder.
     temp: Path | None = None
 
     def hold_guarded_paths(self, cleanup: ExitStack) -> None:
         """Codex's own placeholders are files, which the user's `git add -A` would pick up."""
+        for folder in self.roots:
+            _sweep_afterwards(folder, cleanup)
         for path, folder in self.guarded:
             hold_in_place(path, folder, cleanup)
+
+
+def _sweep_afterwards(folder: Path, cleanup: ExitStack) -> None:
+    """Codex leaves its own empty folders behind when a sandbox is killed.
+
+    Removing one would undo another turn's mount, so only the last turn to leave `folder` does.
+    """
+    absent = [folder / name for name in CODEX_PROTECTS if not os.path.lexists(folder / name)]
+
+    def sweep() -> None:
+        with suppress(OSError):
+            fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            for path in {folder / ".git", *absent}:
+                with suppress(OSError):
+                    path.rmdir()
+
+    with suppress(OSError):
+        held = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        cleanup.callback(os.close, held)
+        fcntl.flock(held, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        cleanup.callback(sweep)
 
 
 def confine(terms: Terms, user: User, settings: Settings, temp: Path | None) -> Confinement:
@@ -88,13 +114,14 @@ def confine(terms: Terms, user: User, settings: Settings, temp: Path | None) -> 
     if settings.workspace_network is not None:
         network = {"enabled": settings.workspace_network, "domains": {"*": "allow"}}
     writing = {"filesystem": reach | patterns | _table(rules), "network": network}
-    extra = {path for path in allowed if rules.get(path) == "write"}
+    roots = {path for path in rules if rules[path] == "write"} - _temporary_folders()
     return Confinement(
         profiles=_overrides({READING: reading, WRITING: reading | writing}),
         reading=READING,
         running=WRITING,
         network=_reachable(network, user),
-        writable=sorted(extra - {terms.cwd, *_temporary_folders()}),
+        writable=sorted(roots.intersection(allowed) - {terms.cwd}),
+        roots=sorted(roots),
         guarded=guarded,
     )
 

@@ -106,8 +106,12 @@ def identity_of(file: str | Path | None) -> object:
     return found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns
 
 
+def guard_files(folder: Path) -> list[Path]:
+    return [folder / "hooks.json", *sorted(folder.glob("rules/*"))]
+
+
 def _settings_files(folder: Path) -> Iterable[Path]:
-    return folder / "config.toml", folder / "hooks.json", *sorted(folder.glob("rules/*"))
+    return folder / "config.toml", *guard_files(folder)
 
 
 def server_fingerprint(user: User) -> object:

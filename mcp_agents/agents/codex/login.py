@@ -38,6 +38,13 @@ def fingerprint(user: User) -> int | None:
     return content_of(user.home / "auth.json")
 
 
+def account_of(user: User) -> object:
+    """Unlike the fingerprint, it stays the same when Codex refreshes the login."""
+    with suppress(OSError, msgspec.DecodeError, LookupError, TypeError):
+        return msgspec.json.decode((user.home / "auth.json").read_bytes())["tokens"]["account_id"]
+    return fingerprint(user)
+
+
 def is_restricted(user: User) -> bool:
     return bool(user.config.forced_login_method or user.config.forced_chatgpt_workspace_id)
 

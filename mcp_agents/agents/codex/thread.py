@@ -166,7 +166,7 @@ class CodexThread:
         await self.goal.before(prompt)
         await loading.renew_instructions(self._context, self.app, self._plan, self._origin, self.id)
         confined = self._plan.confinement
-        if confined.guarded:
+        if confined.roots or confined.guarded:
             await trio.to_thread.run_sync(confined.hold_guarded_paths, self.placeholders)
         strict = None
         if prompt.schema is not None:

@@ -9,8 +9,8 @@ import trio
 from mcp_agents import children, presence
 from mcp_agents.agents.api import Agent, Choice, Context, Host, Inspection, Origin, Resume
 from mcp_agents.agents.codex import launch, left_out, loading, login, policy
-from mcp_agents.agents.codex.home import scratch_root, server_fingerprint
-from mcp_agents.agents.codex_legacy.server import Server
+from mcp_agents.agents.codex.home import scratch_root
+from mcp_agents.agents.codex_legacy.server import Server, fingerprint
 from mcp_agents.agents.codex_legacy.thread import LegacyThread
 from mcp_agents.agents.terms import Terms
 from mcp_agents.errors import ToolError
@@ -37,6 +37,18 @@ class LegacyAgent(Agent):
 
     @asynccontextmanager
     async def open_thread(
+        self, terms: Terms, choice: Choice, origin: Origin, host: Host
+    ) -> AsyncIterator[LegacyThread]:
+        try:
+            async with self._open_thread(terms, choice, origin, host) as thread:
+                yield thread
+        except ToolError as error:
+            if error.code == "codex_auth_invalidated":
+                error.fields["content"] = error.message  # Its callers read that, as in an answer.
+            raise
+
+    @asynccontextmanager
+    async def _open_thread(
         self, terms: Terms, choice: Choice, origin: Origin, host: Host
     ) -> AsyncIterator[LegacyThread]:
         """A turn that does not complete takes its server, and so its commands, with it."""
@@ -100,8 +112,7 @@ class LegacyAgent(Agent):
             plan = await self._plan(terms, server)
             self._check(plan)
             # This protocol cannot load a thread again, so it would go on under the old settings.
-            is_same = plan.overrides == server.plan.overrides
-            if not is_same or server.fingerprint != server_fingerprint(plan.user):
+            if server.fingerprint != fingerprint(plan):
                 raise ToolError(
                     "codex_settings_changed",
                     "your settings, login or restrictions have changed, and codex-legacy cannot "

@@ -15,13 +15,24 @@ from mcp_agents import __version__, children, jsonrpc, state
 from mcp_agents.agents.api import Context
 from mcp_agents.agents.codex import launch, left_out, loading, login, policy, tools
 from mcp_agents.agents.codex.config import unavailable
-from mcp_agents.agents.codex.home import scratch_root, server_fingerprint, update_links
+from mcp_agents.agents.codex.home import content_of, guard_files, scratch_root, update_links
 from mcp_agents.agents.events import Configured
 from mcp_agents.agents.terms import Terms
 from mcp_agents.errors import state_unavailable
 from supervisors import Child, ProcessTree, Supervisor, open_companions, open_process_tree
 
 REMOVAL_TIMEOUT = 5
+# The user's own Codex rewrites these all the time, and they do not concern a running thread.
+BOOKKEEPING = ("projects", "notice", "tui")
+
+
+def fingerprint(plan: loading.Plan) -> object:
+    """It changes with whatever a thread keeps from its start, and may be bound by."""
+    user = plan.user
+    folders = [user.home, *(folder / ".codex" for folder in user.folders)]
+    guards = [content_of(file) for folder in folders for file in guard_files(folder)]
+    settings = {key: value for key, value in user.raw.items() if key not in BOOKKEEPING}
+    return plan.overrides, settings, user.trust, guards, login.account_of(user)
 
 
 class Server:
@@ -57,7 +68,7 @@ class Server:
         self.plan = await trio.to_thread.run_sync(loading.make_plan, *arguments)
         check(self.plan)
         user = self.plan.user
-        self.login, self.fingerprint = login.fingerprint(user), server_fingerprint(user)
+        self.login, self.fingerprint = login.fingerprint(user), fingerprint(self.plan)
         overrides = launch.as_arguments(left_out.for_server(user, self.home))
         try:
             update_links(self.home, user)

@@ -137,7 +137,7 @@ class LegacyThread:
             self._end_steps({event["call_id"]})
         elif kind in ("token_count", "agent_message", "task_complete", "turn_complete"):
             self._end_steps(self._steps)  # A command that still runs is in the background.
-        if kind == "session_configured":
+        if kind == "session_configured" and not self._server.thread_id:
             await self._on_configured(event)
         elif kind in ("task_started", "turn_started"):
             emit(events.Accepted())
