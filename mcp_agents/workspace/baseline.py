@@ -5,7 +5,6 @@ in between mislead nothing. Only the files that git could not give back are copi
 """
 
 import re
-import stat
 import time
 from collections import deque
 from collections.abc import Collection, Iterable
@@ -20,7 +19,15 @@ from mcp_agents import state
 from mcp_agents.workspace import store
 from mcp_agents.workspace.committed import read_committed
 from mcp_agents.workspace.files import Tree, is_below, open_tree, respelled
-from mcp_agents.workspace.git import GITLINK, Repository, StandIn, Status, Tracked, discover
+from mcp_agents.workspace.git import (
+    GITLINK,
+    PLACEHOLDERS,
+    Repository,
+    StandIn,
+    Status,
+    Tracked,
+    discover,
+)
 from mcp_agents.workspace.shell import GitError, Shell, for_each, read_output
 from mcp_agents.workspace.versions import (
     FILES_PER_SNAPSHOT,
@@ -37,7 +44,6 @@ from mcp_agents.workspace.versions import (
 _SUBMODULE = re.compile(r"\0. 160000 [^\t]*\t([^\0]+)")
 _ASSUMED_UNCHANGED = re.compile(r"\0[a-z] [^\t]*\t([^\0]+)")
 _SKIPPED = re.compile(r"\0S [^\t]*\t([^\0]+)")
-_PLACEHOLDER = stat.S_IFREG | 0o444, 0
 
 
 class Area(msgspec.Struct, frozen=True):
@@ -223,9 +229,9 @@ def _list_folder(baseline: Baseline, area: Area, paths: set[str]) -> set[str]:
 
 
 def _real_files(versions: dict[str, Version | None], tracked: Collection[str] = ()) -> None:
-    """Forget the placeholders of Claude's sandbox, which may be another turn's."""
+    """Forget the placeholders of a sandbox, which may be another turn's."""
     for path, version in versions.items():
-        if version and (version.mode, version.size) == _PLACEHOLDER and path not in tracked:
+        if version and (version.mode, version.size) in PLACEHOLDERS and path not in tracked:
             versions[path] = None
 
 

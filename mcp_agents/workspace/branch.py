@@ -16,7 +16,7 @@ import trio
 from mcp_agents import children
 from mcp_agents.workspace.baseline import load_baseline
 from mcp_agents.workspace.files import is_below, name_some
-from mcp_agents.workspace.git import GitError, StandIn, Status, is_placeholder
+from mcp_agents.workspace.git import GitError, StandIn, Status, is_any_placeholder
 from mcp_agents.workspace.leftovers import Remade
 from mcp_agents.workspace.shell import Shell
 from mcp_agents.workspace.versions import Change
@@ -101,7 +101,7 @@ def _choose(
         if not path.endswith("/")
         and path not in remade
         and not _ENV_FILE.fullmatch(os.path.basename(path))
-        and not is_placeholder(top / path)
+        and not is_any_placeholder(top / path)
     }
     chosen = {
         path

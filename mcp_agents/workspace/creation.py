@@ -153,7 +153,7 @@ def _copy_files(inventory: Inventory, origin: Path, top: Path) -> set[str]:
     sizes = {}
     for path in extra - left_out:
         with suppress(FileNotFoundError):
-            if not git.is_placeholder(origin / path):
+            if not git.is_any_placeholder(origin / path):
                 sizes[path] = os.lstat(origin / path).st_size
     room = BYTES_PER_SNAPSHOT
     for path in sorted(sizes, key=sizes.__getitem__):

@@ -25,6 +25,8 @@ __all__ = ["FAILURES", "GitError", "discover", "gitlinks", "is_placeholder", "re
 
 FAILURES = (GitError, OSError, OutputTooLarge, trio.TooSlowError)
 REMADE_MARKS = "pyvenv.cfg", "CACHEDIR.TAG"  # A tool can make a folder that has one of these again.
+_CLAUDES_PLACEHOLDER = 0o100444, 0
+PLACEHOLDERS = _CLAUDES_PLACEHOLDER, (0o101444, 0)
 GITLINK = 0o160000
 NO_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
@@ -67,12 +69,21 @@ def gitlinks(index: str) -> list[str]:
     return re.findall(r"\x00160000 .*?\t([^\0]+)", f"\0{index}")
 
 
-def is_placeholder(path: Path) -> bool:
-    """Claude's sandbox blocks some names with empty read-only files while a command runs."""
+def _mode_and_size(path: Path) -> tuple[int, int] | None:
     with suppress(OSError):
         found = path.lstat()
-        return (found.st_mode, found.st_size) == (0o100444, 0)
-    return False
+        return found.st_mode, found.st_size
+    return None
+
+
+def is_placeholder(path: Path) -> bool:
+    """Claude's sandbox blocks some names with empty read-only files while a command runs."""
+    return _mode_and_size(path) == _CLAUDES_PLACEHOLDER
+
+
+def is_any_placeholder(path: Path) -> bool:
+    """Our own sandbox has such files too, which it marks with the sticky bit."""
+    return _mode_and_size(path) in PLACEHOLDERS
 
 
 class Repository(msgspec.Struct, frozen=True):

@@ -114,7 +114,7 @@ class _Reader:
         sizes = {}
         for path in paths:
             file = self._top / path
-            if path.endswith("/") or git.is_placeholder(file):
+            if path.endswith("/") or git.is_any_placeholder(file):
                 continue
             if not self._may_show(path) or not (file.is_symlink() or os.access(file, os.R_OK)):
                 self._diff.withheld.append(self._prefix + path)

@@ -243,8 +243,9 @@ async def test_placeholders_of_a_sandbox_are_no_files(project):
     sh(project, "mkdir ../plain")
     for cwd, where in ((project, None), (project.parent / "plain", None), (inside, worktree)):
         script = "mkdir .claude; (umask 222; touch .bashrc .claude/settings.json x.log)"
+        script += "; touch opencode.json; chmod 1444 opencode.json"
         assert (await turn(cwd, script, where)).changes == {}
-        assert (await turn(cwd, "rm -rf .bashrc .claude x.log", where)).changes == {}
+        assert (await turn(cwd, "rm -rf .bashrc .claude x.log opencode.json", where)).changes == {}
     assert sh(project, f"git rev-list --count {worktree.branch}") == "1"
 
 

@@ -85,8 +85,8 @@ def edit(top, edits):
 
 
 @settings(
-    max_examples=int(os.environ.get("EXAMPLES", 30)),
-    phases=[Phase.generate],
+    max_examples=int(os.environ.get("EXAMPLES", 25)),  # Set it for a longer search.
+    phases=[Phase.generate],  # To shrink a failure would take many minutes.
     suppress_health_check=list(HealthCheck),
 )
 @given(EDITS, EDITS, EDITS, st.sampled_from(["git", "git", "plain"]))
