@@ -72,6 +72,7 @@ async def test_a_reviewer_changes_nothing_in_a_permissive_repository(world, has_
     assert not any(marks.iterdir()) and not (project / ".git/e").exists()
 
 
+@pytest.mark.linux
 async def test_without_a_sandbox_writing_fails_closed_and_submodules_are_checked(world):
     inner = world.project / "inner"
     world.git("clone", "--quiet", world.project, inner)
@@ -120,6 +121,7 @@ async def test_sign_in_and_deny_rules_are_kept_in_a_folder_of_any_name(world):
     assert not list(world.state.glob("claude/projects/*/v1/launches/*"))
 
 
+@pytest.mark.linux
 async def test_state_and_credentials_are_hidden_even_from_above(world):
     files = [
         put(world.state / "token", "SECRET"),
@@ -129,15 +131,9 @@ async def test_state_and_credentials_are_hidden_even_from_above(world):
     ]
     put(world.home / "open.txt", "SECRETARY".lower())
     steps = [call("Read", file_path=path) for path in files]
-    steps += [
-        call("Grep", pattern="SEC.ET", path=world.home, output_mode="content", **{"-i": True})
-    ]
     (world.project / "link").symlink_to("/proc/self/environ")
     for path in ("/proc/self/environ", "/proc/thread-self/environ", world.project / "link"):
         steps += [call("Read", file_path=path)]
-    for path in ("/proc/self/environ", "/proc/self", world.project / "link"):
-        options = {"output_mode": "content", "glob": "environ", "-o": True}
-        steps += [call("Grep", pattern="(?-u)KEY=SEC.ET", path=path, **options)]
     search = bash(f"grep -rih 'sec.et' {world.home}")
     env = {"XDG_STATE_HOME": str(world.home / "st[a]te *"), "ANTHROPIC_API_KEY": "SECRET"}
     async with bridge(world, env=env, cwd=world.home) as client:
@@ -208,6 +204,7 @@ async def test_a_writer_can_plant_nothing_that_runs_later(world):
     assert tree(nested.parent) == {"project": False, "ok": b"x\n"}
 
 
+@pytest.mark.linux
 async def test_a_turn_that_ends_does_not_lift_the_guards_of_another(world):
     def waiting(name, then):
         command = f"touch {name}; until [ -e {name}-go ]; do sleep .05; done; {then}"

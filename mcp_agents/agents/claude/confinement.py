@@ -24,6 +24,9 @@ from mcp_agents.settings import Settings
 # that Claude Code knows to be harmless, or none if even those could be made to run a program.
 Shell = Literal["sandboxed", "filtered", "none"]
 
+# Only tools that are known to stay within the turn are offered. Others schedule, send or delegate.
+COMMON_TOOLS = ("Read", "Bash", "Skill", "ToolSearch", "ReportFindings")
+PLANNING_TOOLS = ("TodoWrite", "TaskCreate", "TaskGet", "TaskList", "TaskUpdate")
 READING_TOOLS = ("Read", "Glob", "Grep")
 WRITING_TOOLS = ("Edit", "Write", "NotebookEdit")
 WEB_TOOLS = ("WebFetch", "WebSearch")
@@ -72,6 +75,12 @@ class Plan:
 
     def deny(self, *denied: str) -> None:
         self.add({"permissions": {"deny": list(denied)}})
+
+    def freeze(self, paths: list[Path]) -> None:
+        """Keep commands from changing these."""
+        if paths:
+            self.frozen += paths
+            self.add({"sandbox": {"filesystem": {"denyWrite": list(map(str, paths))}}})
 
     def take(self, name: str, reason: str = "") -> object:
         """Remove a setting such as `sandbox.enabled`. With a reason, the user is told of it."""
@@ -135,8 +144,9 @@ def confine(setup: Setup, terms: Terms, settings: Settings, shell: Shell) -> Pla
         if set(allowed) - set(plan.settings["permissions"].get("allow", ())):
             plan.left_out["permissions.allow"] = LEAVES_SANDBOX
     _name_servers(plan, carried.mcp_servers, settings.mcp_servers)
-    if settings.mcp_servers:
-        tools.append("ToolSearch")
+    tools += PLANNING_TOOLS
+    if "Bash" in plan.settings["permissions"]["deny"]:
+        tools += READING_TOOLS
     plan.flags.append(f"--tools={','.join(tools)}")
     plan.briefing.insert(0, terms.briefing(network=plan.network, writable=plan.writable))
     return plan
@@ -158,7 +168,7 @@ def _full_access(plan: Plan, setup: Setup) -> list[str]:
         plan.briefing.append("However, the user's own sandbox settings still apply.")
     else:
         plan.add({"sandbox": {"enabled": False}})
-    tools = [*READING_TOOLS, *WRITING_TOOLS, *WEB_TOOLS, "Bash", "Skill"]
+    tools = [*COMMON_TOOLS, *WRITING_TOOLS, *WEB_TOOLS]
     plan.allow(*tools)
     plan.flags += ["--permission-mode=acceptEdits", "--add-dir=/"]
     return tools
@@ -182,9 +192,9 @@ def _enable_sandbox(plan: Plan, terms: Terms) -> None:
         "network": {"strictAllowlist": True},
     }
     plan.add({"sandbox": sandbox, "permissions": {"blockWritesOutsideWorkingDirectories": True}})
-    plan.allow(*READING_TOOLS, "Bash", "Skill")
+    plan.allow(*COMMON_TOOLS)
     plan.briefing.append(BACKGROUND)
-    _freeze(plan, [path for each in SHARED_SCRATCH if (path := Path(each).expanduser()).exists()])
+    plan.freeze([path for each in SHARED_SCRATCH if (path := Path(each).expanduser()).exists()])
 
 
 def _spare_build_folders(plan: Plan, terms: Terms) -> None:
@@ -212,19 +222,14 @@ def _managed_folders(setup: Setup, cwd: Path) -> list[Path]:
     return [folder for source in setup.managed for folder in writable_folders(source.raw, cwd)]
 
 
-def _freeze(plan: Plan, paths: list[Path]) -> None:
-    plan.frozen += paths
-    plan.add({"sandbox": {"filesystem": {"denyWrite": list(map(str, paths))}}})
-
-
 def _read_only(plan: Plan, setup: Setup, terms: Terms) -> list[str]:
     for name in ("permissions.additionalDirectories", "sandbox.filesystem.allowWrite"):
         plan.take(name, "the turn is read-only")
     _close_network(plan, "the turn is read-only")
     git_dir = [layout.common_git_dir(terms.top)] if layout.is_checkout(terms.top) else []
-    _freeze(plan, [terms.top, *git_dir, *_managed_folders(setup, terms.cwd)])
+    plan.freeze([terms.top, *git_dir, *_managed_folders(setup, terms.cwd)])
     plan.flags.append("--permission-mode=dontAsk")
-    return [*READING_TOOLS, "Bash", "Skill"]
+    return list(COMMON_TOOLS)
 
 
 def _workspace_write(plan: Plan, setup: Setup, terms: Terms) -> list[str]:
@@ -241,10 +246,10 @@ def _workspace_write(plan: Plan, setup: Setup, terms: Terms) -> list[str]:
     for folder in map(Path.resolve, plan.writable):
         if any(map(folder.is_relative_to, (*terms.guarded_paths, *terms.hidden))):
             frozen.append(folder)
-    _freeze(plan, [path for path in frozen if path not in terms.cwd.parents])
+    plan.freeze([path for path in frozen if path not in terms.cwd.parents])
     plan.deny(*(rule for path in plan.frozen for rule in rules.deny("Edit", path)))
     plan.flags.append("--permission-mode=acceptEdits")
-    return [*READING_TOOLS, *WRITING_TOOLS, "Bash", "Skill"]
+    return [*COMMON_TOOLS, *WRITING_TOOLS]
 
 
 def _close_network(plan: Plan, reason: str) -> None:

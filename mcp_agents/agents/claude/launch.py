@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +14,7 @@ import msgspec
 import trio
 
 from mcp_agents import children, errors, jsonl, presence, state
-from mcp_agents.agents import program
+from mcp_agents.agents import os_sandbox, program
 from mcp_agents.agents.api import Command, Context
 from mcp_agents.agents.claude import carried, effective, failures, models, placeholders, stream
 from mcp_agents.agents.claude.carried import Setup
@@ -118,6 +118,10 @@ async def open_launch(
             for folder, blocked in plan.placeholders.items():
                 ledger = placeholders.open_ledger(_ledgers(context), folder, blocked)
                 await stack.enter_async_context(ledger)
+                # All agents share these, or one turn's end would lift the guard of another.
+                holding = stack.enter_context(ExitStack())
+                guarded = [path for path in blocked if path in plan.frozen]
+                plan.freeze([os_sandbox.hold_in_place(path, folder, holding) for path in guarded])
         except OSError as error:
             raise errors.state_unavailable("claude", error) from None
         yield launch

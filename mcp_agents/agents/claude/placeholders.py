@@ -7,15 +7,14 @@ because removing a mount point lifts another sandbox's guard on it.
 
 import fcntl
 import os
-import re
-from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
 
 import trio
 
-from mcp_agents import layout, state
+from mcp_agents import state
+from mcp_agents.agents import git_exclude
 from mcp_agents.workspace import git
 
 # The sandbox blocks these in `cwd` of its own accord.
@@ -47,7 +46,7 @@ async def open_ledger(ledgers: Path, folder: Path, blocked: Iterable[Path]) -> A
             entries = (folder, *expected, *_absent(folder, [folder / SCRATCH]))
             file.write(b"".join(os.fsencode(path) + b"\0" for path in entries))
         with suppress(OSError):  # Git cannot add anything to a repository that we cannot write.
-            _exclude(folder, expected)
+            git_exclude.exclude(folder, expected)
         yield
     finally:
         os.close(lock)
@@ -76,50 +75,17 @@ def _settle(ledger: Path) -> None:
                     if git.is_placeholder(path):
                         path.unlink()
                     else:
-                        path.rmdir()
+                        _remove_folder(path)
             for folder in paths[:1]:
-                _include_again(folder)
+                git_exclude.include_again(folder)
             file.truncate(0)
 
 
-def _markers(folder: Path) -> tuple[bytes, bytes]:
-    name = f"mcp-agents {state.digest(folder)[:12]}"
-    return f"\n# {name}: placeholders of a running turn\n".encode(), f"# {name}: end\n".encode()
-
-
-def _exclude_file(folder: Path) -> Path:
-    return layout.common_git_dir(layout.checkout_of(folder)) / "info/exclude"
-
-
-@contextmanager
-def _open_locked(path: Path) -> Iterator[BinaryIO]:
-    with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)  # Another bridge holds it only for one short write.
-        yield file
-
-
-def _exclude(folder: Path, paths: list[Path]) -> None:
-    top = layout.checkout_of(folder)
-    if not paths or not layout.is_checkout(top):
-        return
-    # All worktrees share the file, and a real file in another one must stay visible.
-    others = layout.checkouts(top) - {top}
-    names = [path.relative_to(top) for path in paths if "\n" not in str(path)]
-    names = [name for name in names if all(_absent(each, [each / name]) for each in others)]
-    lines = "".join("/" + re.sub(r"[][*?\\ ]", r"\\\g<0>", str(name)) + "\n" for name in names)
-    opening, closing = _markers(folder)
-    _exclude_file(folder).parent.mkdir(exist_ok=True)
-    with _open_locked(_exclude_file(folder)) as file:
-        file.seek(0, os.SEEK_END)
-        file.write(opening + os.fsencode(lines) + closing)
-
-
-def _include_again(folder: Path) -> None:
-    opening, closing = _markers(folder)
-    if _exclude_file(folder).is_file() and opening in _exclude_file(folder).read_bytes():
-        with _open_locked(_exclude_file(folder)) as file:
-            block = re.escape(opening) + rb"(/.*\n)*" + re.escape(closing)
-            kept = re.sub(block, b"", file.read())
-            file.seek(0)
-            file.write(kept)
-            file.truncate()
+def _remove_folder(path: Path) -> None:
+    """Not while another agent's turn holds it, as `os_sandbox.hold_in_place` does."""
+    held = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        path.rmdir()
+    finally:
+        os.close(held)
