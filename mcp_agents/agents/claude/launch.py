@@ -118,13 +118,18 @@ async def open_launch(
             for folder, blocked in plan.placeholders.items():
                 ledger = placeholders.open_ledger(_ledgers(context), folder, blocked)
                 await stack.enter_async_context(ledger)
-                # All agents share these, or one turn's end would lift the guard of another.
-                holding = stack.enter_context(ExitStack())
-                guarded = [path for path in blocked if path in plan.frozen]
-                plan.freeze([os_sandbox.hold_in_place(path, folder, holding) for path in guarded])
+                _hold_guarded_paths(plan, folder, stack.enter_context(ExitStack()))
         except OSError as error:
             raise errors.state_unavailable("claude", error) from None
         yield launch
+
+
+def _hold_guarded_paths(plan: Plan, folder: Path, cleanup: ExitStack) -> None:
+    """All agents share these placeholders, or one turn's end would lift the guard of another."""
+    for path in set(plan.placeholders[folder]) & set(plan.frozen):
+        # Claude Code would take an empty .git that is there at its start for a repository.
+        if path.parent.name != ".git":
+            plan.freeze([os_sandbox.hold_in_place(path, folder, cleanup)])
 
 
 def _prepare_folders(launch: Launch) -> None:
@@ -271,7 +276,7 @@ async def _check(session: Session, launch: Launch) -> None:
         launch.plan.warnings.append(f"{place}: {fault.path} is invalid ({fault.message})")
     model, effective_model = launch.selection.model, session.report.applied.model or ""
     is_limited = session.report.effective.keys() & {"availableModels", "deniedModels"}
-    if model and is_limited and model not in effective_model:
+    if model and is_limited and model not in (effective_model, *effective_model.split("-")):
         # At its start it takes another model without a word. Asked like this, it refuses.
         await session.request("set_model", model=model)
     if launch.terms.sandbox == AS_CONFIGURED:
