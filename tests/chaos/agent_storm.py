@@ -60,7 +60,7 @@ class AgentStorm(Storm):
             with trio.move_on_after(CLEAN_UP_SECONDS):
                 while work.processes(self.world):
                     await trio.sleep(0.1)
-            assert not work.processes(self.world), f"{work} outlived its turn, which gave {end}"
+            assert not work.processes(self.world), f"{work} outlived its turn ({end.get('code')})"
 
     def check_nothing_twice(self):
         for work in self.works:
