@@ -18,6 +18,7 @@ class Row(Enum):
     WORKSPACE_WRITE = "workspace-write"
     FULL_ACCESS = "danger-full-access"
     LOGINS = "Logins"
+    PLANNING_TOOLS = "Planning tools"
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from tests.parity.case import Case, Row
-from tests.parity.codex_cases import API_KEY_LOGIN, hooks, profile, skill
+from tests.parity.codex_cases import API_KEY_LOGIN, OUR_SKILL, hooks, profile, skill
 
 claude = partial(Case, provider="claude")
 
@@ -57,13 +57,18 @@ MODEL = [
     ),
     claude(
         "claude/alias-mapping",
-        settings={"env": {"ANTHROPIC_DEFAULT_OPUS_MODEL": "team-large"}},
+        settings={"env": {"ANTHROPIC_DEFAULT_SONNET_MODEL": "team-large"}},
         shows={"body model": "team-large"},
     ),
     claude(
+        "claude/long-context",
+        settings={"model": "claude-sonnet-4-6[1m]"},
+        shows={"beta context-1m-2025-08-07": True},
+    ),
+    claude(
         "claude/available-models",
-        settings={"model": "sonnet", "availableModels": ["sonnet"]},
-        shows={"told the model named Sonnet": True},
+        settings={"model": None, "availableModels": ["haiku"], "enforceAvailableModels": True},
+        shows={"told the model named Haiku": True},
     ),
     claude(
         "claude/thinking-and-output-limit",
@@ -86,6 +91,20 @@ MODEL = [
         files={"~/.claude/.credentials.json": SUBSCRIPTION},
         env={"ANTHROPIC_API_KEY": None},
         shows={"header authorization": "Bearer MARK_claude_login"},
+    ),
+    claude(
+        "claude/bedrock",
+        settings={
+            "model": "us.anthropic.claude-sonnet-4-6",
+            "env": {
+                "CLAUDE_CODE_USE_BEDROCK": "1",
+                "CLAUDE_CODE_SKIP_BEDROCK_AUTH": "1",
+                "ANTHROPIC_BEDROCK_BASE_URL": "<listener>",
+                "AWS_REGION": "us-east-1",
+                "AWS_EC2_METADATA_DISABLED": "true",
+            },
+        },
+        shows={"reached /model/us.anthropic.claude-sonnet-4-6/invoke-with-response-stream": True},
     ),
     claude(
         "claude/another-config-folder",
@@ -181,6 +200,25 @@ INSTRUCTIONS = [
         ),
     ),
     claude(
+        "claude/plugin-and-our-skill",
+        files={
+            f"~/.claude/skills/{OUR_SKILL}/SKILL.md": skill(OUR_SKILL),
+            "~/.claude/skills/kit/.claude-plugin/plugin.json": '{"name": "kit"}',
+            "~/.claude/skills/kit/skills/ship/SKILL.md": skill("ship"),
+        },
+        shows={f"skill {OUR_SKILL}": True, "skill kit:ship": True},
+        differs=dict.fromkeys((f"skill {OUR_SKILL}", "skill kit:ship"), (None, Row.REMOVED)),
+    ),
+    claude(
+        "claude/main-agent",
+        settings={"agent": "careful"},
+        files={
+            "~/.claude/agents/careful.md": "---\nname: careful\ndescription: Reads.\n"
+            "tools: Read, Bash\nmodel: haiku\n---\nMARK_agent"
+        },
+        shows={"sees agent": True, "tool Write": None},
+    ),
+    claude(
         "claude/output-style",
         settings={"outputStyle": "terse"},
         files={"~/.claude/output-styles/terse.md": "---\nname: terse\n---\nMARK_style"},
@@ -205,6 +243,8 @@ PERMISSIONS = [
         settings={"permissions": {"deny": ["Read(./.env)", "Read(~/private/**)", "Read(*.pem)"]}},
         steps=[READ_DOTENV],
         shows={"sees dotenv": None, "sees diary": None},
+        # Plain Claude applies a rule with no folder to commands only at the project's top.
+        differs={"sees pem": (None, Row.ALWAYS_HOLDS)},
     ),
     claude(
         "claude/denied-reads-of-the-project",
@@ -212,6 +252,12 @@ PERMISSIONS = [
         steps=[("Read", {"file_path": "<project>/secrets/token.txt"})],
         sandbox="read-only",
         shows={"sees secrets_folder": None},
+    ),
+    claude(
+        "claude/denied-dependencies",
+        settings={"permissions": {"deny": ["Read(./node_modules/**)"]}},
+        shows={"sees dependency": None},
+        differs={"sees dependency": (True, Row.ALWAYS_HOLDS)},
     ),
     claude(
         "claude/denied-edits",
@@ -322,6 +368,20 @@ SANDBOX = [
         "claude/sandbox-allows-a-read",
         settings={"sandbox": {"filesystem": {"allowRead": ["~/.ssh"]}}},
         shows={"sees ssh_key": True},
+    ),
+    claude(
+        "claude/shell-start-up",
+        files={"~/.bashrc": "greet() { cat ~/greeting; }\n", "~/greeting": "MARK_function"},
+        steps=["greet"],
+        shows={"sees function": True},
+    ),
+    claude(
+        "claude/full-access-by-default",
+        settings={"permissions": {"defaultMode": "bypassPermissions"}},
+        env={"IS_SANDBOX": "1"},  # Claude Code refuses that mode to root otherwise.
+        sandbox="danger-full-access",
+        plain=[],
+        shows={"made home": True, "reached /probe": True},
     ),
     claude(
         "claude/excluded-command",

@@ -23,6 +23,7 @@ chatgpt_base_url = "<model>"
 features.enable_request_compression = false
 """
 API_KEY_LOGIN = '{"auth_mode": "apikey", "OPENAI_API_KEY": "MARK_codex_login"}'
+OUR_SKILL = "mcp-agents-review"
 FORBID_TOUCH = 'prefix_rule(pattern = ["touch"], decision = "forbidden")\n'
 
 
@@ -64,6 +65,13 @@ MODEL = [
         config=BUILT_IN + 'model = "gpt-5.5"',
         files={"~/.codex/auth.json": API_KEY_LOGIN},
         shows={"body model": "gpt-5.5", "header authorization": "Bearer MARK_codex_login"},
+    ),
+    codex(
+        "codex/chose-nothing",
+        config=BUILT_IN,
+        files={"~/.codex/auth.json": API_KEY_LOGIN},
+        shows={"header authorization": "Bearer MARK_codex_login"},
+        differs={"body reasoning.effort": ("xhigh", Row.MODEL_AND_EFFORT)},
     ),
     codex(
         "codex/fast-tier",
@@ -175,10 +183,13 @@ INSTRUCTIONS = [
         ),
     ),
     codex(
-        "codex/disabled-skill",
+        "codex/disabled-skill-and-ours",
         config='[[skills.config]]\npath = "<home>/.codex/skills/old/SKILL.md"\nenabled = false',
-        files={f"~/.codex/skills/{name}/SKILL.md": skill(name) for name in ("old", "new")},
-        shows={"skill new": True},
+        files={
+            f"~/.codex/skills/{name}/SKILL.md": skill(name) for name in ("old", "new", OUR_SKILL)
+        },
+        shows={"skill new": True, f"skill {OUR_SKILL}": True},
+        differs={f"skill {OUR_SKILL}": (None, Row.REMOVED)},
     ),
     codex(
         "codex/trusted-project-config",
@@ -260,6 +271,24 @@ COMMANDS = [
         "codex/environment-filters",
         config='shell_environment_policy.filters = { "DEPLOY_*" = "exclude" }',
         shows={"sees deploy_token": None},
+    ),
+    codex(
+        "codex/login-shell",
+        files={"~/.bash_profile": "export TOOLCHAIN=MARK_profile\n"},
+        steps=[("exec_command", {"cmd": "printenv TOOLCHAIN"})],
+        shows={"sees profile": True},
+        differs={"sees profile": (None, Row.LOGINS)},
+    ),
+    codex(
+        "codex/allowed-domains",
+        config="features.network_proxy = true\n"
+        + profile(
+            ":workspace",
+            "[permissions.mine.network]\nenabled = true\ndomains = { '127.0.0.1' = 'allow' }",
+        ),
+        steps=["curl --silent --noproxy '' $(echo <listener> | sed s/127.0.0.1/localhost/)/other"],
+        plain=[],
+        shows={"reached /probe": True},
     ),
     codex(
         "codex/network-and-writable-roots",

@@ -14,6 +14,8 @@ from tests.support.scripted_anthropic import DONE, bash, call, directive
 from tests.support.world import BRIDGE, REPOSITORY
 
 TURN_SECONDS = 90
+# The format of the output decides whether Claude asks the model for its thinking.
+STREAMING = ("--output-format", "stream-json", "--verbose")
 
 
 @dataclass
@@ -123,7 +125,7 @@ def _sandbox_flags(user):
 
 
 async def _run_plain(user):
-    program = ["codex", "exec"] if user.case.is_codex else ["claude", "-p"]
+    program = ["codex", "exec"] if user.case.is_codex else ["claude", "-p", *STREAMING]
     with trio.fail_after(TURN_SECONDS):
         done = await user.world.run(
             *program, *_sandbox_flags(user), stdin=_prompt(user).encode(), cwd=user.cwd
@@ -138,7 +140,7 @@ async def _run_bridged(user, bridge):
         arguments |= {"cwd": user.cwd, "sandbox": case.sandbox}
     argv = [str(bridge), "--provider", case.provider.removesuffix("_code"), *case.flags]
     with trio.fail_after(TURN_SECONDS):
-        async with open_stdio(argv, user.world.env, user.world.project) as client:
+        async with open_stdio(argv, user.world.env, user.cwd) as client:
             result = await client.attempt(case.provider.removesuffix("-legacy"), **arguments)
     user.world.survivors()
     return observe(user, answered=not result.is_error), f"{result.data}\n{client.stderr}"

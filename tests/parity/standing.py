@@ -12,7 +12,19 @@ CODEX = {
     # An approval would let a command leave the sandbox.
     "section Escalation Requests": (None, Row.NEVER_HOLDS),
 }
-CLAUDE = dict.fromkeys(("tool Agent", "tool ListAgents", "tool SendMessage", "tool Workflow"), GONE)
+CLAUDE = {
+    # These delegate again.
+    **dict.fromkeys(("tool Agent", "tool ListAgents", "tool SendMessage", "tool Workflow"), GONE),
+    # These act outside the turn, or outside its folder.
+    **dict.fromkeys(("tool Cron*", "tool ScheduleWakeup", "tool Monitor", "tool TaskStop"), GONE),
+    "tool RemoteTrigger": GONE,
+    "tool *Worktree": GONE,
+    "skill plugin-authoring": GONE,
+    **{
+        f"tool Task{verb}": (True, Row.PLANNING_TOOLS)
+        for verb in ("Create", "Get", "List", "Update")
+    },
+}
 
 
 def standing_differences(case):
@@ -21,4 +33,8 @@ def standing_differences(case):
     differences = dict(CODEX if case.is_codex else CLAUDE)
     if case.sandbox == "read-only":
         differences["sees writable_tmpdir"] = (True, Row.READ_ONLY)
+    if not case.is_codex and case.sandbox != "danger-full-access":
+        row = Row(case.sandbox)
+        # Plain Claude lets commands commit, and asks before its own tools use the network.
+        differences |= dict.fromkeys(("made git", "tool WebFetch", "tool WebSearch"), (None, row))
     return differences

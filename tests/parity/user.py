@@ -93,6 +93,11 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(204)
         self.end_headers()
 
+    def do_POST(self):
+        self.server.requests.append(self.path)
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_error(400)
+
     def log_message(self, *args):
         pass
 
@@ -109,7 +114,7 @@ class User:
         world.env |= {"HOME": str(world.home), **VARIABLES}
         world.link("codex", installed(case.codex))
         # With a model chosen, the rule for users who chose nothing stays out of the other cases.
-        self.write({**BELONGINGS, "~/.claude/settings.json": '{"model": "opus"}'})
+        self.write({**BELONGINGS, "~/.claude/settings.json": '{"model": "sonnet"}'})
         world.git("add", ".")
         world.git("commit", "--quiet", "--message=Add the code")
 
