@@ -147,6 +147,23 @@ async def test_a_subfolder_has_the_projects_settings_and_gets_no_repository(worl
     assert not (world.project / "no").exists()
 
 
+async def test_a_worktree_keeps_the_projects_ignored_rules_and_hooks(world):
+    guard = {"PreToolUse": hook("if grep -q whoami; then echo Guarded >&2; exit 2; fi")}
+    files = {".codex/rules/a.rules": 'prefix_rule(pattern=["uname"], decision="forbidden")'}
+    files[".codex/hooks.json"] = json.dumps({"hooks": guard})
+    write(world.project, files | {".gitignore": ".codex/", ".worktreeinclude": ".codex/"})
+    world.configure_codex(tables=trust(world))
+    world.configure_codex(tables=trust(world) + await reviewed_hooks(world))
+    arguments = ask(world, "@shell uname\n@shell whoami", "workspace-write", worktree=True)
+    async with world.bridge() as bridge:
+        thread = (await bridge.call("codex", **arguments))["threadId"]
+        ruled, hooked = world.openai.requests[-1].outputs
+        assert ("forbids" in ruled, "Guarded" in hooked) == (True, True)
+        write(world.project, {".codex/rules/later.rules": ""})
+        error = await bridge.refusal("codex-reply", threadId=thread, prompt="Again")
+    assert error["code"] == "codex_restriction_unsupported"
+
+
 async def test_a_read_only_turn_runs_a_test_suite_and_changes_nothing(world, each_codex):
     test = "def test_it(tmp_path):\n    (tmp_path / 'f').write_text('x')\n"
     write(world.project, {"test_it.py": test})

@@ -78,7 +78,7 @@ async def shell(bridge, world, command, sandbox="read-only", **more):
 
 
 async def reviewed_hooks(world):
-    """The config that Codex writes when its user has reviewed all the hooks in their home."""
+    """What Codex adds to its config when the user has reviewed all hooks, the project's too."""
     requests = [
         {"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "t", "version": "1"}}},
         {"id": 2, "method": "hooks/list", "params": {}},

@@ -10,6 +10,7 @@ from pathlib import Path
 from mcp_agents.agents.codex.config import unavailable
 from mcp_agents.agents.codex.home import paths_leaving_home
 from mcp_agents.agents.codex.user import User, skill_files
+from mcp_agents.agents.terms import Terms
 from mcp_agents.jsonl import Json
 
 FEATURES_OFF = {
@@ -38,13 +39,13 @@ def for_server(user: User, home: Path) -> Json:
     return overrides
 
 
-def for_thread(user: User, home: Path, wanted_servers: Sequence[str]) -> Json:
+def for_thread(user: User, terms: Terms, home: Path, wanted_servers: Sequence[str]) -> Json:
     overrides: Json = {}
     if servers := _servers_off(user, wanted_servers):
         overrides["mcp_servers"] = servers
     if wanted_servers:  # Codex would start the turn without those that take over a second.
         overrides["mcp_optional_startup_grace_ms"] = MCP_STARTUP_MS
-    if hooks := _hook_states(user, home):
+    if hooks := _hook_states(user, terms, home):
         overrides["hooks.state"] = hooks
     if ours := skill_files(user, OUR_SKILLS):
         disabled = [{"path": str(file.resolve()), "enabled": False} for file in ours]
@@ -67,14 +68,18 @@ def _is_guard(hook_key: str) -> bool:
     return any(event in GUARD_HOOKS for event in hook_key.split(":")[-3:-2])
 
 
-def _hook_states(user: User, home: Path) -> Json:
+def _hook_states(user: User, terms: Terms, home: Path) -> Json:
     """Codex runs only the hooks that the user has reviewed, and knows each by its file's path."""
     states: Json = {}
     for key, reviewed in user.config.hooks.state.items():
         states[key] = reviewed if _is_guard(key) else {"enabled": False}
         file, *place = key.rsplit(":", 3)
-        if Path(file).parent.resolve() == user.home:
-            states[":".join([str(home / Path(file).name), *place])] = states[key]
+        source = Path(file)
+        if source.parent.resolve() == user.home:
+            states[":".join([str(home / source.name), *place])] = states[key]
+        elif terms.origin and source.is_relative_to(terms.origin):
+            copy = terms.top / source.relative_to(terms.origin)
+            states[":".join([str(copy), *place])] = states[key]
     return states
 
 

@@ -14,11 +14,11 @@ from mcp_agents.agents.api import Choice, Command, Context, Fork, New, Origin
 from mcp_agents.agents.codex import confinement, launch, left_out, policy
 from mcp_agents.agents.codex.app_server import AppServer, Loaded, provider_mismatch
 from mcp_agents.agents.codex.confinement import Confinement
-from mcp_agents.agents.codex.home import project_fingerprint, scratch_root
+from mcp_agents.agents.codex.home import guard_files, project_fingerprint, scratch_root
 from mcp_agents.agents.codex.user import User
 from mcp_agents.agents.codex.user import read as read_user
 from mcp_agents.agents.terms import Terms
-from mcp_agents.errors import state_unavailable
+from mcp_agents.errors import ToolError, state_unavailable
 from mcp_agents.jsonl import Json
 from mcp_agents.settings import Settings
 
@@ -62,13 +62,30 @@ async def open_plan(
 def make_plan(terms: Terms, settings: Settings, home: Path, temp: Path | None) -> Plan:
     """It reads files that a repository controls, so keep it off the event loop."""
     user = read_user(terms.cwd)
+    _check_worktree(terms, user)
     confined = confinement.confine(terms, user, settings, temp)
     briefing = terms.briefing(network=confined.network, writable=confined.writable)
     instructions = "\n\n".join(filter(None, [user.config.developer_instructions, briefing]))
-    overrides = left_out.for_thread(user, home, settings.mcp_servers) | confined.profiles
+    overrides = left_out.for_thread(user, terms, home, settings.mcp_servers) | confined.profiles
     if len(user.folders) > 1:
         overrides["project_root_markers"] = [_marker_of(user.folders[0])]
     return Plan(terms, user, confined, instructions, project_fingerprint(user), overrides)
+
+
+def _check_worktree(terms: Terms, user: User) -> None:
+    """Codex reads a project's settings only where it works, and git leaves out ignored files."""
+    is_ours = terms.top.is_relative_to(state.data_root().resolve())
+    if not (terms.origin and is_ours and user.trust == "trusted"):
+        return
+    for folder in (each for each in user.folders if each.is_relative_to(terms.top)):
+        original = terms.origin / folder.relative_to(terms.top) / ".codex"
+        for file in filter(os.path.exists, [original / "config.toml", *guard_files(original)]):
+            if not (terms.top / file.relative_to(terms.origin)).exists():
+                raise ToolError(
+                    "codex_restriction_unsupported",
+                    f"the worktree has no copy of {file}, so Codex would not obey it; name it in "
+                    ".worktreeinclude, and start a new thread",
+                )
 
 
 def _marker_of(root: Path) -> str:

@@ -25,6 +25,7 @@ def requirements_on_file() -> Json:
     file = read_layer(MANAGED / "requirements.toml")
     return {
         "allowedPermissionProfiles": file.get("allowed_permission_profiles"),
+        "allowedApprovalPolicies": file.get("allowed_approval_policies"),
         "allowedSandboxModes": file.get("allowed_sandbox_modes"),
     }
 

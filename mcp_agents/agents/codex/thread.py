@@ -112,7 +112,8 @@ class CodexThread:
         config = self._request["config"]
         config["features.default_mode_request_user_input"] = self._host.can_ask
         reviewer, allowed = self._plan.user.config.review_model, settings.allowed_models
-        if reviewer and allowed and reviewer not in allowed:
+        was_named = choice.model and not isinstance(origin, Resume)
+        if reviewer and (was_named or (allowed and reviewer not in allowed)):
             config["review_model"] = choice.model
         if isinstance(origin, Resume):
             self._attach(origin.thread_id)

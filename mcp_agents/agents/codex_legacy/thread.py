@@ -35,11 +35,14 @@ class LegacyThread:
         self._plan = server.plan
         self._last_said = ""
         self._steps: set[str] = set()
-        self._approvals = policy.Approvals(settings.approval_policy, are_relayed=True)
-        if self._plan.user.trust == "untrusted" and self._plan.user.config.approval_policy is None:
+        requirements = policy.requirements_on_file()
+        self._approvals = policy.approvals(
+            settings.approval_policy, self._plan.user, requirements, can_ask=True
+        )
+        if self._approvals.is_imposed and self._approvals.are_relayed:
             raise policy.conflict(
-                "your Codex settings mark this project as untrusted, and codex-legacy cannot have "
-                "each command approved; trust the project, or use --provider codex"
+                "each command needs approval, as this project is marked untrusted or your "
+                "organisation requires it, and codex-legacy cannot ask; use --provider codex"
             )
 
     async def steer(self, text: str) -> str | None:
@@ -106,7 +109,8 @@ class LegacyThread:
         return text
 
     async def _approve(self, request_id: jsonrpc.RequestId, params: Json) -> Json:
-        if self._host.is_background or not self._host.can_ask:
+        cannot_ask = self._host.is_background or not self._host.can_ask
+        if cannot_ask and self._approvals.are_relayed:
             raise ToolError(
                 "codex_unexpected_approval",
                 "Codex asked for approval, which only a blocking call from a client with forms "
