@@ -108,6 +108,8 @@ class Engine:
 
     async def hand_over(self, job: Job) -> Job | None:
         """Complete `job`, and let its work go on as a background job under the same deadline."""
+        if job.stop_reason or job.scope.cancel_called:
+            return None
         if not job.is_background and self._active(background=True) >= MAX_ACTIVE:
             return None
         before = job.record.outcome
@@ -255,8 +257,10 @@ class Engine:
         if trio.current_time() >= job.scope.deadline:
             message = f"the work passed its limit of {limit:g} s (--timeout) and was stopped"
             job.time_out(ToolError(self.driver.code("hard_timeout"), message))
-        else:
+        elif self._supervisor.closing:
             job.cancel("the bridge shut down")
+        else:
+            job.cancel()  # The job that it took over from was canceled during the hand-over.
 
     async def _conclude(self, job: Job, error: ToolError | None) -> None:
         if job.concluding:

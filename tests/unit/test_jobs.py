@@ -266,3 +266,46 @@ async def test_a_start_points_to_one_wait_and_a_short_id_is_taken(open_bridge, a
         assert (await bridge.refusal("result", jobId=shared))["code"] == "job_id_ambiguous"
         for text in ("%", "_" * 8, "' OR 1 --"):
             assert (await bridge.refusal("result", jobId=text))["code"] == "job_not_found"
+
+
+@pytest.mark.parametrize("snapshot_seconds", [5, 50])
+async def test_a_job_that_was_stopped_hands_no_goal_over(
+    open_bridge, autojump_clock, snapshot_seconds
+):
+    async def work(job):
+        job.emit(Answered("first"))
+        with trio.CancelScope(shield=True):
+            await trio.sleep(snapshot_seconds)
+        await job.hand_over()
+        await trio.sleep_forever()
+
+    async with open_bridge() as bridge:
+        job = await bridge.start_work(work)
+        await trio.sleep(1)
+        job.cancel()
+        await trio.sleep(100)
+        rows = (await bridge.tool("jobs"))["jobs"]
+        assert [(row["jobId"], row["state"]) for row in rows] == [(job.id, "completed")]
+        assert bridge.engine.working() == []
+
+
+async def test_a_cancel_during_the_hand_over_stops_the_goal_under_its_own_name(
+    open_bridge, autojump_clock, monkeypatch
+):
+    async def work(job):
+        job.emit(Answered("first"))
+        await job.hand_over()
+        await trio.sleep_forever()
+
+    async def slow_save(job):
+        await trio.sleep(2)
+
+    async with open_bridge() as bridge:
+        monkeypatch.setattr(bridge.engine, "save", slow_save)
+        job = await bridge.start_work(work)
+        await trio.sleep(1)
+        job.cancel()
+        await trio.sleep(100)
+        goal = await bridge.refusal("result", jobId=job.record.outcome.goal_job_id)
+    assert (job.record.state, goal["state"]) == ("completed", "canceled")
+    assert goal["message"].startswith("the turn was canceled")
