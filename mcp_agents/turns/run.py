@@ -141,12 +141,12 @@ class _Turn:
         if self._turn.review:
             return await self._review(thread, self._turn.review, terms)
         answer = await self._follow(thread, lambda: thread.run(request.prompt))
-        output = UNSET
+        # After an answer that does not fit the schema, a reply will need the worktree too.
+        self._was_answered, output = True, UNSET
         if request.prompt.schema is not None:
             self._observer.emit(events.Partial(answer.text))
             output = await schema.validated(request.prompt.schema, answer.text)
         self._observer.emit(Answered(answer.text, output))
-        self._was_answered = True
         if answer.pursue_goal:
             await recorder.end()
             if successor := await self._observer.hand_over():

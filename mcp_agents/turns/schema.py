@@ -43,7 +43,11 @@ async def _problem(schema: Json, answer: str | None) -> str:
     """Empty if there is none."""
     with trio.move_on_after(TIME_LIMIT):
         given = jsonl.encode([schema, answer])
-        done = await run_process_tree([sys.executable, "-P", str(CHECKER)], stdin=given, grace=0)
+        argv = [sys.executable, "-P", str(CHECKER)]
+        try:
+            done = await run_process_tree(argv, stdin=given, grace=0)
+        except OSError as error:
+            return f"could not be checked, as the checker cannot start ({error.strerror})"
         if done.returncode:
             return f"could not be checked, as the checker failed; {logfile.advice()}"
         return done.stdout.decode()

@@ -31,6 +31,10 @@ async def test_it_gets_threads_jobs_waiting_worktrees_and_run(world):
         assert failed["code"] == "toy_cli_unavailable" and "worktree" not in failed
         assert len(world.git("worktree", "list").splitlines()) == 2
 
+        unfit = await bridge.refusal("toy", prompt="hi", outputSchema={"type": "array"}, **task)
+        assert unfit["code"] == "output_schema_mismatch"
+        assert await bridge.call("toy-reply", threadId=unfit["threadId"], prompt="answer []")
+
     again = ["run", "toy", "--thread", done["threadId"], "--json"]
     ran = await world.run(*PROGRAM, *again, stdin=b"say Looking.\nrecall", env=FINDS_THE_TOY)
     assert (ran.returncode, json.loads(ran.stdout)["content"]) == (0, "write new.txt hello\n")

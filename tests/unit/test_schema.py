@@ -56,3 +56,9 @@ async def test_an_endless_check_is_stopped_and_holds_nothing_else_up(monkeypatch
             await schema.validated(endless, "1")
         nursery.cancel_scope.cancel()
     assert raised.value.code == "output_schema_mismatch" and ticks > 10
+
+
+async def test_a_checker_that_cannot_start_says_why(monkeypatch):
+    monkeypatch.setattr("sys.executable", "/moved/python")
+    with pytest.raises(ToolError, match=r"cannot start \(program not found\); it is in partial"):
+        await schema.validated({}, "1")
