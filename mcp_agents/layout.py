@@ -57,6 +57,11 @@ def repository_of(folder: Path) -> Path:
     own = _pointer(top / ".git")
     if not own or not (common := _pointer(own / "commondir")):
         return top
+    # A worktree gets its repository's trust, so a .git file must not be able to claim just any.
+    known_as = _pointer(own / "gitdir")
+    is_another = known_as and os.path.exists(known_as) and not known_as.samefile(top / ".git")
+    if own.parent.parent != common or is_another:
+        return top
     return common.parent if common.name == ".git" else common
 
 
@@ -85,7 +90,9 @@ def earlier_state_dirs(settings: Settings, root: Path) -> list[Path]:
     by_name = {state_dir(settings, folder) for folder in (root, *between, *tops)}
     others = set(state.provider_root(settings).glob("projects/*/v1"))
     others.discard(state_dir(settings, repository))
-    return sorted(each for each in others if each in by_name or repository_served(each) == repository)
+    return sorted(
+        each for each in others if each in by_name or repository_served(each) == repository
+    )
 
 
 def repository_served(directory: Path) -> Path | None:

@@ -19,6 +19,7 @@ import supervisors
 from mcp_agents import children, layout, state
 from mcp_agents.agents import registry
 from mcp_agents.agents.terms import Denial, Terms
+from mcp_agents.errors import ToolError
 from mcp_agents.settings import Settings
 from mcp_agents.turns.threads import Policy
 
@@ -37,6 +38,7 @@ RUN_FROM_HOME = (
     *(".zshenv", ".zprofile", ".zshrc", ".zlogin", ".gitconfig", ".config/git"),
     *(".config/systemd", ".config/autostart", "Library/LaunchAgents"),
 )
+GITMODULES_BYTES = 1 << 20
 _WILDCARD = re.compile(r"[*?[\\]")
 
 
@@ -54,6 +56,10 @@ def terms_for(policy: Policy, root: Path, settings: Settings) -> Terms:
     denials = {denial for denial in denials if not _only_saves_tokens(denial)}
     names = sorted({*RUN_BY_A_SHELL, *(name for d in demands for name in d.guarded_names)})
     guarded = [*_run_from_projects({*folders, *root.parents}, names), *_run_from_anywhere()]
+    if policy.worktree and root.is_relative_to(origin):
+        # An apply would bring these files to the folder in which the client runs.
+        twins = _from_the_top(top / root.relative_to(origin))
+        guarded += [twin / name for twin in twins if twin.is_dir() for name in names]
     guarded += [layout.common_git_dir(top)] if layout.is_checkout(top) else []
     guarded += [path for demand in demands for path in demand.guarded_paths]
     guarded += _bare_repositories({root, *root.parents} - {cwd})
@@ -67,7 +73,7 @@ def terms_for(policy: Policy, root: Path, settings: Settings) -> Terms:
         hidden_variables=sorted({name for d in demands for name in d.secret_variables}),
         denials=sorted(_in_every_checkout(denials, layout.checkouts(top))),
         guarded_names=names,
-        guarded_paths=sorted({each for path in guarded for each in (path, path.resolve())}),
+        guarded_paths=sorted({each for path in guarded for each in (path, _real(path))}),
     )
 
 
@@ -76,6 +82,28 @@ def with_environment(terms: Terms, variables: dict[str, str], notes: Sequence[st
     entries = filter(os.path.isabs, variables.get("PATH", "").split(os.pathsep))
     guarded = sorted({*terms.guarded_paths, *map(_installation, map(Path, entries))})
     return replace(terms, environment=variables, notes=notes, guarded_paths=guarded)
+
+
+def check_cwd(terms: Terms) -> None:
+    """A sandbox makes `cwd` writable, even where it lies in a guarded folder such as .git.
+
+    The user may have started the client in such a folder, and clients keep worktrees in theirs.
+    """
+    if terms.sandbox != "workspace-write":
+        return
+    spared = {terms.project, *terms.project.parents, *(terms.top.parents if terms.origin else ())}
+    for folder in terms.cwd.parents:
+        if folder in terms.guarded_paths and folder not in spared:
+            raise ToolError(
+                "sandbox_not_allowed",
+                f"cwd is in {folder}, which stays read-only because its files are run outside the "
+                "sandbox; ask for read-only, or make that edit yourself",
+            )
+
+
+def _real(path: Path) -> Path:
+    """Before Python 3.13, `resolve` raises for a loop of links, which any turn can leave."""
+    return Path(os.path.realpath(path))
 
 
 def _from_the_top(folder: Path) -> list[Path]:
@@ -104,12 +132,20 @@ def _run_from_projects(folders: Iterable[Path], names: Sequence[str]) -> Iterato
 def _git_entries(top: Path) -> Iterator[Path]:
     """Git obeys a submodule's config whenever it looks at the checkout above it."""
     yield top / ".git"
-    with suppress(OSError):
-        listing = (top / ".gitmodules").read_text(errors="replace")
-        for path in re.findall(r'(?m)^\s*path\s*=\s*"?(.+?)"?\s*$', listing):
-            inner = (top / path).resolve()
+    listing = top / ".gitmodules"
+    if os.path.isfile(listing):  # Reading a named pipe would never end.
+        yield listing  # Otherwise one turn could take a submodule out of the next turn's guard.
+        for inner in {_real(top / path) for path in _submodule_paths(listing)}:
             if top in inner.parents and layout.is_checkout(inner):
                 yield from _git_entries(inner)
+
+
+def _submodule_paths(listing: Path) -> Iterator[str]:
+    with suppress(OSError), listing.open("rb") as file:
+        for line in file.read(GITMODULES_BYTES).splitlines():
+            key, _, value = line.partition(b"=")
+            if key.strip() == b"path" and b"\0" not in value:
+                yield os.fsdecode(value.strip().strip(b'"'))
 
 
 def _bare_repositories(folders: Iterable[Path]) -> list[Path]:

@@ -60,7 +60,7 @@ async def check(project: Project, request: TurnRequest) -> CheckedTurn:
     origin = request.origin
     source = None if isinstance(origin, New) else await project.find_thread(origin.thread_id)
     if source and isinstance(origin, Resume):
-        policy = _policy_of_reply(project, request, source)
+        policy = policy_to_continue(project, source, request.sandbox, by_person=request.by_person)
     else:
         policy = _policy_of_new_thread(project, request)
     terms = await terms_for(project, policy)
@@ -76,6 +76,7 @@ async def check(project: Project, request: TurnRequest) -> CheckedTurn:
 async def terms_for(project: Project, policy: Policy) -> Terms:
     root, settings = project.root.path, project.settings
     terms = await trio.to_thread.run_sync(guard.terms_for, policy, root, settings)
+    guard.check_cwd(terms)
     if policy.worktree:
         terms = guard.with_environment(
             terms, *await workspace.worktree_environment(policy.worktree)
@@ -105,12 +106,19 @@ async def _default_model(project: Project, terms: Terms, policy: Policy) -> str:
     return own if own and own in allowed else allowed[0]
 
 
-def _policy_of_reply(project: Project, request: TurnRequest, thread: KnownThread) -> Policy:
+def policy_to_continue(
+    project: Project, thread: KnownThread, sandbox: str | None = None, *, by_person: bool = False
+) -> Policy:
+    """Raises `ToolError` if this bridge may not run the thread. `sandbox` can only lower it."""
     policy = thread.policy
-    if request.sandbox == "read-only":
+    if sandbox == "read-only":
         policy = replace(policy, sandbox="read-only", worktree=None, subagents=False)
     try:
-        project.check_sandbox(policy.sandbox, by_person=request.by_person)
+        project.check_sandbox(policy.sandbox, by_person=by_person)
+        if not os.path.isdir(policy.cwd):
+            problem = f"the thread's folder {policy.cwd} is gone"
+            way_on = "go on with forkFrom" if project.driver.capabilities.fork else "start anew"
+            raise ToolError("cwd_not_found", f"{problem}; {way_on} in another cwd")
         real = project.check_workspace(policy.cwd, policy.sandbox)
         # The sandbox would follow a link that has taken the place of cwd. A thread that no bridge
         # started may have begun under one.

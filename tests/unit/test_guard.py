@@ -2,10 +2,11 @@
 
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from mcp_agents import children
+from mcp_agents import children, layout
 from mcp_agents.agents import registry
 from mcp_agents.agents.terms import Denial, Restrictions
 from mcp_agents.settings import Settings
@@ -92,7 +93,7 @@ def test_all_that_would_later_be_run_is_guarded(terms_of, tmp_path, monkeypatch)
     monkeypatch.setenv("PATH", os.pathsep.join([*map(str, entries), ".", "/usr/bin"]))
     guarded = terms_of(guarded_names=[".toy"]).guarded_in(project)
     assert {str(path.relative_to(project)) for path in guarded} == {
-        *(".envrc", ".git", ".toy", ".venv", ".vscode"),
+        *(".envrc", ".git", ".gitmodules", ".toy", ".venv", ".vscode"),
         *("lib/inner/.git", "node_modules", "tools"),
     }
     assert project / ".git" in terms_of("aside").guarded_paths
@@ -104,3 +105,51 @@ def test_a_repository_of_dotfiles_is_not_the_project_of_all_below_it(terms_of):
     (Path.home() / ".git/objects").mkdir(parents=True)
     (Path.home() / "notes").mkdir()
     assert terms_of("home/notes").top == Path.home() / "notes"
+
+
+def test_nothing_that_a_turn_leaves_stops_the_next_guard(terms_of, tmp_path):
+    project = tmp_path / "project"
+    (project / ".vscode").symlink_to(".vscode")
+    os.mkfifo(project / ".gitmodules")
+    assert project / ".vscode" in terms_of().guarded_paths
+    (project / ".gitmodules").unlink()
+    (project / ".gitmodules").write_text("path = .vscode\npath = a\0b\n" + "\n" * 200_000)
+    assert project / ".gitmodules" in terms_of().guarded_paths
+
+
+async def test_a_guarded_folder_is_not_opened_by_naming_it_as_cwd(open_bridge, tmp_path):
+    hooks = tmp_path / "project/.git/hooks"
+    hooks.mkdir()
+    async with open_bridge() as bridge:
+        asked = {"prompt": "write pre-commit true", "cwd": str(hooks)}
+        refused = await bridge.refusal("", **asked, sandbox="workspace-write")
+        assert (await bridge.tool("", **asked, sandbox="read-only"))["content"] == "OK"
+    assert (refused["code"], list(hooks.iterdir())) == ("sandbox_not_allowed", [])
+
+
+def test_a_worktree_or_a_client_may_lie_in_a_guarded_folder(terms_of, tmp_path):
+    (tmp_path / "project/src").mkdir()
+    guard.check_cwd(terms_of("project/src", guarded_paths=[tmp_path, tmp_path / "project"]))
+    inner = tmp_path / "project/.toy/worktrees/aside"
+    inner.parent.mkdir(parents=True)
+    (tmp_path / "aside").rename(inner)
+    guard.check_cwd(terms_of(inner, guarded_names=[".toy"]))
+
+
+def test_a_stranger_cannot_pass_for_a_worktree_of_a_trusted_repository(terms_of, tmp_path):
+    project, stranger = tmp_path / "project", tmp_path / "download"
+    (stranger / "own").mkdir(parents=True)
+    (stranger / "own/commondir").write_text("../../project/.git\n")
+    for target in ("own", project / ".git/worktrees/aside"):
+        (stranger / ".git").write_text(f"gitdir: {target}\n")
+        assert terms_of("download").origin is None
+    assert layout.repository_of(tmp_path / "aside") == project
+
+
+def test_the_clients_folder_is_guarded_in_a_worktree_too(terms_of, tmp_path):
+    for checkout in ("project", "aside"):
+        (tmp_path / checkout / "web").mkdir()
+    worktree = SimpleNamespace(origin=str(tmp_path / "project"))
+    policy = Policy(cwd=str(tmp_path / "aside"), sandbox="workspace-write", worktree=worktree)
+    terms = guard.terms_for(policy, tmp_path / "project/web", Settings())
+    assert tmp_path / "aside/web/.envrc" in terms.guarded_in(terms.cwd)
