@@ -14,13 +14,13 @@ from mcp_agents.commands.usage import Parser
 from mcp_agents.errors import ToolError
 from mcp_agents.jobs.runtime import open_runtime
 from mcp_agents.turns.project import Project, Root
-from mcp_agents.turns.request import terms_for
+from mcp_agents.turns.request import policy_to_continue, terms_for
 
 
 async def _open(project: Project, thread_id: str, stderr: int) -> int:
+    project.check_depth()
     thread = await project.find_thread(thread_id)
-    policy = thread.policy
-    project.check_workspace(policy.cwd, policy.sandbox)
+    policy = policy_to_continue(project, thread, by_person=terminal.is_a_person())
     terms, agent = await terms_for(project, policy), await project.agent(thread.home)
     async with (
         thread.home.lease(thread_id),
@@ -35,6 +35,7 @@ async def _open(project: Project, thread_id: str, stderr: int) -> int:
                 stdin=None,
                 stderr=stderr,
                 check=False,
+                pass_fds=[project.presence.lock],  # The thread stays busy if only we are killed.
             )
     return done.returncode if done.returncode >= 0 else 128 - done.returncode
 

@@ -24,6 +24,7 @@ from mcp_agents.mcp import views
 from mcp_agents.settings import SANDBOXES, Settings
 from mcp_agents.turns.project import Root
 from mcp_agents.turns.request import TurnRequest
+from mcp_agents.turns.threads import canonical_id
 
 
 async def follow(job: Job, prefix: str = "") -> None:
@@ -60,7 +61,7 @@ def _turn(options: argparse.Namespace) -> TurnRequest:
     has_no_sandbox = registry.load(options.agent).capabilities.sandboxes == (AS_CONFIGURED,)
     return TurnRequest(
         prompt=Prompt(text=_prompt(options.prompt)),
-        origin=Resume(options.thread.strip()) if options.thread else New(),
+        origin=Resume(canonical_id(options.thread.strip())) if options.thread else New(),
         sandbox=options.sandbox or (AS_CONFIGURED if has_no_sandbox else None),
         choice=Choice(model=options.model, effort=options.effort),
         worktree=options.worktree,

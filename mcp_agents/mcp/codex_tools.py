@@ -67,6 +67,9 @@ async def get_goal(runtime: Runtime, asked: OnThread, call: Call) -> Reply:
 
 
 async def set_goal(runtime: Runtime, asked: SetGoal, call: Call) -> Reply:
+    if asked.objective or asked.status == "active":  # That is a prompt for the thread's next turns.
+        thread = await runtime.project.find_thread(asked.threadId)
+        runtime.project.check_sandbox(thread.policy.sandbox)
     fields = present(msgspec.structs.asdict(asked) | {"threadId": None})
     return await _change_goal(runtime, asked, fields)
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from mcp_agents.agents.events import Answers, Decision
-from mcp_agents.errors import InvalidArguments
+from mcp_agents.errors import InvalidArguments, ToolError
 from mcp_agents.jobs import requests
 from mcp_agents.jobs.job import Job
 from mcp_agents.jobs.record import Record, Request
@@ -59,10 +59,15 @@ async def steer(runtime: Runtime, asked: Steer, call: Call) -> Reply:
     if not asked.prompt.strip():
         raise InvalidArguments(("prompt", "must be non-blank text"))
     on_thread = [each for each in await runtime.jobs.running() if each.thread_id == thread_id]
-    for record in sorted(on_thread, key=lambda each: each.created)[:1]:  # It holds the lease.
+    for record in sorted(on_thread, key=lambda each: each.created):
         runtime.project.check_sandbox(record.sandbox or "read-only")
         message = requests.Steer(job_id=record.id, text=asked.prompt, seconds=STEER_PATIENCE)
-        _, response = await runtime.jobs.send(message)
+        try:
+            _, response = await runtime.jobs.send(message)
+        except ToolError as error:
+            if error.code == runtime.driver.code("turn_not_active"):
+                continue  # A review that was asked of the thread may run beside its turn.
+            raise
         if response.record:
             data = {"threadId": thread_id, "accepted": True, "turnId": response.turn_id}
             text = f"The running turn on thread {thread_id} took the message."
@@ -110,10 +115,10 @@ async def peek(runtime: Runtime, asked: Peek, call: Call) -> Reply:
 
 async def _waiting(runtime: Runtime, wanted: InteractionFilter) -> list[tuple[Record, Request]]:
     """A blocking call's requests belong to its own caller, and are left out."""
-    found = []
+    found, prefix = [], (wanted.jobId or "").strip().lower()
     for head in await runtime.jobs.running():
         on_thread = wanted.threadId in (None, head.thread_id)
-        if head.background and on_thread and head.id.startswith(wanted.jobId or ""):
+        if head.background and on_thread and head.id.startswith(prefix):
             record = await runtime.jobs.look(Look(job_id=head.id))
             found += [(record, request) for request in record.requests]
     return found
@@ -133,6 +138,8 @@ async def settle(
     """Give a job the answer to its request, and say whether the job still ran."""
     if reply in ("accept", "acceptForSession") and request.interaction.leaves_sandbox:
         runtime.project.check_ceiling(FULL_ACCESS, "an accepted escalation")
+    if reply not in ("decline", "cancel"):
+        runtime.project.check_ceiling(record.sandbox or "read-only", "answering this job")
     resolution = requests.Resolve(job_id=record.id, request_id=request.id, reply=reply)
     return (await runtime.jobs.send(resolution))[1].record is not None
 

@@ -1,9 +1,7 @@
 """What a tool is. One Struct gives both its schema and its validation."""
 
 import functools
-import uuid
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
@@ -13,6 +11,7 @@ from msgspec import Meta
 from mcp_agents.errors import InvalidArguments, ToolError
 from mcp_agents.jobs.runtime import Runtime
 from mcp_agents.jsonl import Json, summarize
+from mcp_agents.turns.threads import canonical_id
 
 NON_BLANK, ABSOLUTE = r"\S", r"^/"
 Text = Annotated[str, Meta(pattern=NON_BLANK)]
@@ -163,10 +162,8 @@ class Tool(Generic[A]):
 def _canonical(name: str, value: Any) -> Any:
     if isinstance(value, float) and value.is_integer():  # To JSON Schema, 1.0 is an integer.
         return int(value)
-    # The CLIs accept several spellings of an id, but leases and events know only one.
-    with suppress(ValueError):
-        if name in ("threadId", "forkFrom") and isinstance(value, str):
-            return str(uuid.UUID(value))
+    if name in ("threadId", "forkFrom") and isinstance(value, str):
+        return canonical_id(value)
     return value
 
 

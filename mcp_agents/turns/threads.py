@@ -1,6 +1,7 @@
 """The threads of one state folder: what each was started with, and who may write to it now."""
 
 import os
+import uuid
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
@@ -34,6 +35,14 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
 
     def with_choice(self, choice: Choice) -> "Policy":
         return msgspec.structs.replace(self, **msgspec.structs.asdict(choice))
+
+
+def canonical_id(thread_id: str) -> str:
+    """The CLIs accept several spellings of an id, but leases and events know only one."""
+    try:
+        return str(uuid.UUID(thread_id))
+    except ValueError:
+        return thread_id
 
 
 class _Versioned(msgspec.Struct):

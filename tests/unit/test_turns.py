@@ -1,14 +1,21 @@
 """A turn's life cycle: its limits, its authority, and where its thread can be found."""
 
 import re
+import uuid
+from argparse import Namespace
 from pathlib import Path
 
 import pytest
 import trio
 
 import mcp_agents
-from mcp_agents.agents import registry
+from mcp_agents.agents import events, registry
+from mcp_agents.commands import resume, run
+from mcp_agents.errors import ToolError
+from mcp_agents.jobs.engine import Plan
+from mcp_agents.mcp import codex_tools
 from mcp_agents.mcp.tool import Call, Filled
+from mcp_agents.turns.threads import Policy
 
 
 @pytest.mark.parametrize(
@@ -138,3 +145,53 @@ def test_neither_turns_nor_jobs_name_an_agent():
     names = re.compile("codex|claude|gemini|opencode|agy", re.IGNORECASE)
     assert len(files) > 10
     assert [file.name for file in files if names.search(file.read_text())] == []
+
+
+async def test_steering_reaches_the_turn_beside_a_review_of_its_thread(open_bridge, autojump_clock):
+    async def review(job):
+        job.emit(events.Accepted())
+        await trio.sleep_forever()
+
+    async with open_bridge() as bridge:
+        thread_id = (await bridge.tool("", **bridge.ask("hi")))["threadId"]
+        await bridge.engine.start(
+            Plan(work=review, tool="toy-review-start", background=True, thread_id=thread_id)
+        )
+        await bridge.tool("reply-start", threadId=thread_id, prompt="sleep 10")
+        assert (await bridge.tool("steer", threadId=thread_id, prompt="hurry"))["accepted"]
+
+
+async def test_a_lower_ceiling_holds_for_every_way_into_a_thread(open_bridge, autojump_clock):
+    async def ask(job):
+        await job.ask(events.Interaction(kind="command_approval", leaves_sandbox=False))
+
+    async with open_bridge() as owner, open_bridge(max_sandbox="read-only") as low:
+        owner.runtime.project.threads.save("t", Policy(cwd=owner.cwd, sandbox="workspace-write"))
+        with pytest.raises(ToolError, match="--max-sandbox read-only"):
+            goal = codex_tools.SetGoal(threadId="t", objective="edit it")
+            await codex_tools.set_goal(low.runtime, goal, Call("goal-set"))
+        with pytest.raises(ToolError, match="--max-sandbox read-only"):
+            await resume._open(low.runtime.project, "t", 2)
+        plan = Plan(work=ask, tool="toy-start", background=True, sandbox="workspace-write")
+        job = await owner.engine.start(plan)
+        (asked,) = (await low.tool("interactions", jobId=job.id[:8].upper()))["interactions"]
+        accept = {"interactionId": asked["interactionId"], "decision": "accept"}
+        assert (await low.refusal("interaction-resolve", **accept))["code"] == "sandbox_not_allowed"
+
+
+async def test_a_thread_whose_folder_is_gone_can_be_forked(open_bridge, autojump_clock, tmp_path):
+    (folder := tmp_path / "project/scratch").mkdir()
+    async with open_bridge() as bridge:
+        thread_id = (await bridge.tool("", **bridge.ask("hi", cwd=str(folder))))["threadId"]
+        folder.rmdir()
+        refused = await bridge.refusal("reply", threadId=thread_id, prompt="recall")
+        assert (refused["code"], "forkFrom" in refused["message"]) == ("cwd_not_found", True)
+        forked = await bridge.tool("", **bridge.ask("recall", forkFrom=thread_id.upper()))
+        assert forked["content"] == "hi\n"
+
+
+def test_the_terminal_knows_a_thread_by_the_same_spelling_as_the_tools(open_bridge):
+    thread_id = str(uuid.uuid4())
+    unset = dict.fromkeys(("sandbox", "worktree", "model", "effort"))
+    options = Namespace(agent="toy", prompt="hi", thread=thread_id.upper(), **unset)
+    assert run._turn(options).origin.thread_id == thread_id
