@@ -3,9 +3,9 @@
 A client may filter the environment of what it starts, but it cannot change what stands above.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 import psutil
 
@@ -47,21 +47,19 @@ def depth_of(pid: int) -> int:
     return depth
 
 
+def _connections() -> Iterator[tuple[int | None, Any]]:
+    """Each TCP socket that we may see, with its process."""
+    try:
+        yield from [(each.pid, each) for each in psutil.net_connections("tcp")]
+    except UNREADABLE:  # macOS shows the whole table only to root.
+        for pid in sorted(psutil.pids(), reverse=True):
+            with suppress(*UNREADABLE):
+                yield from [(pid, each) for each in psutil.Process(pid).net_connections("tcp")]
+
+
 def depth_of_client(port: int, server_port: int) -> int:
-    """That of the process which has connected to us from `port`. It takes a look at them all."""
-    children: dict[int, list[psutil.Process]] = defaultdict(list)
-    kept = []
-    for pid in psutil.pids():
-        with suppress(*UNREADABLE):
-            process = psutil.Process(pid)
-            if _is_keeper(process):
-                kept.append(process)
-            else:
-                children[process.ppid()].append(process)
-    for process in kept:  # The list grows as it is read.
-        kept += children.pop(process.pid, [])
-        with suppress(*UNREADABLE):
-            for each in process.net_connections("tcp"):
-                if each.raddr and (each.laddr[1], each.raddr[1]) == (port, server_port):
-                    return depth_of(process.pid)
+    """That of the process which has connected to us from `port`. This is slow."""
+    for pid, each in _connections():
+        if pid and each.raddr and (each.laddr.port, each.raddr.port) == (port, server_port):
+            return depth_of(pid)
     return 0

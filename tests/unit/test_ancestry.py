@@ -16,7 +16,16 @@ with socket.create_connection(("127.0.0.1", sys.argv[1])) as client:
 """
 
 
-async def test_a_client_whose_environment_was_filtered_has_the_depth_of_its_agent():
+def refuse(kind):
+    raise psutil.AccessDenied
+
+
+@pytest.mark.parametrize("sees_all_sockets", [True, False])
+async def test_a_client_with_a_filtered_environment_has_its_agents_depth(
+    monkeypatch, sees_all_sockets
+):
+    if not sees_all_sockets:
+        monkeypatch.setattr(psutil, "net_connections", refuse)
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
         agent = [
@@ -45,6 +54,7 @@ async def test_processes_that_cannot_be_read_are_passed_over(monkeypatch, error)
         return guarded
 
     async with open_process_tree(["sleep", "300"], env={"PATH": os.defpath}) as tree:
+        monkeypatch.setattr(psutil, "net_connections", refuse)
         readable = {tree.pid, psutil.Process(tree.pid).ppid()}
         for name in ("cmdline", "environ", "ppid", "net_connections"):
             method = getattr(psutil.Process, name)

@@ -10,7 +10,7 @@ import pytest
 import trio
 
 from mcp_agents import state
-from supervisors import OutputTooLarge, open_process_tree, run_process_tree
+from supervisors import OutputTooLarge, descendants, open_process_tree, run_process_tree
 from tests.support.codex import commands
 from tests.support.processes import daemon, redis, redis_servers
 from tests.support.world import REPOSITORY, until
@@ -151,6 +151,18 @@ async def test_processes_that_begin_beside_a_tree_are_left_alone(world, nursery)
     async with open_process_tree(["sleep", "300"], env=world.env):
         await nursery.start(partial(trio.run_process, ["sleep", "301"], env=world.env))
     assert len(commands(world, "sleep 301")) == 1
+
+
+async def test_following_works_with_this_systems_own_process_table(world):
+    """On Linux that is /proc, which serves where only the subreaper call is missing."""
+    followed = descendants.Followed(b"MARK=1", older=psutil.pids())
+    options = {"env": world.env | {"MARK": "1"}, "cwd": world.project, "start_new_session": True}
+    leader = await trio.lowlevel.open_process(["sh", "-c", FAMILY], **options)
+    followed.add_session(leader.pid)
+    await family_is_up(world)
+    for pause in descendants.ending(followed, grace=0.1):
+        await trio.sleep(pause)
+    assert world.processes() == []
 
 
 async def run_for(share, tree, command):
