@@ -107,6 +107,7 @@ def test_what_hooks_run_is_guarded_and_a_file_with_a_key_is_secret(project, monk
         ({}, {"model": "opus"}, {}, ("opus", "xhigh", False)),
         ({}, {"model": "a"}, {"model": "a", "allowed_models": ("a",)}, ("a", "xhigh", False)),
         ({"model": "opus"}, {}, {}, (None, None, False)),
+        ({"env": {"ANTHROPIC_DEFAULT_OPUS_MODEL": "a"}}, {}, {}, (None, None, False)),
         ({"effortLevel": "low"}, {}, {}, (None, None, False)),
         ({"env": {"CLAUDE_CODE_USE_BEDROCK": "1"}}, {"effort": "max"}, {}, (None, "max", False)),
         ({"env": {"CLAUDE_CODE_USE_BEDROCK": "0"}}, {}, {}, ("fable", "xhigh", True)),

@@ -1,6 +1,7 @@
 """Which model, effort and login a turn gets."""
 
 import os
+import re
 from dataclasses import dataclass
 
 from mcp_agents.agents.api import Choice
@@ -10,7 +11,7 @@ from mcp_agents.settings import Settings
 
 DEFAULT_MODEL, DEFAULT_EFFORT, FALLBACK_MODEL = "fable", "xhigh", "claude-opus-5"
 _CHOOSING_SETTINGS = {"model", "effortLevel", "modelSettings", "availableModels", "agent"}
-_CHOOSING_VARIABLES = ("ANTHROPIC_MODEL", "ANTHROPIC_DEFAULT_MODEL", "CLAUDE_CODE_EFFORT_LEVEL")
+_CHOOSING_VARIABLE = re.compile(r"ANTHROPIC_(DEFAULT_(\w+_)?)?MODEL|CLAUDE_CODE_EFFORT_LEVEL")
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ def select(choice: Choice, setup: Setup, settings: Settings) -> Selection:
     keys, env = {key for source in setup.applied for key in source.raw}, setup.env
     has_chosen = (
         bool(keys & _CHOOSING_SETTINGS)
-        or any(map(env.get, _CHOOSING_VARIABLES))
+        or any(env[name] for name in env if _CHOOSING_VARIABLE.fullmatch(name))
         or any(user.providers(env).values())
     )
     model, effort = choice.model, choice.effort
