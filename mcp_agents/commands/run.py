@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import trio
@@ -69,6 +70,19 @@ def _turn(options: argparse.Namespace) -> TurnRequest:
     )
 
 
+async def _see_through(job: Job, as_json: bool) -> int:
+    try:
+        await follow(job)
+    finally:  # After Ctrl-C the user still needs to know what it has changed.
+        with suppress(BrokenPipeError):  # The same holds if the answer's reader has left.
+            if as_json:
+                display.print_json(views.whole(job.record))
+            else:
+                display.print_answer(job.record.result)
+        status = display.report(job.record)
+    return status
+
+
 async def _run(settings: Settings, order: Order, as_json: bool) -> int:
     async with open_runtime(settings, Root(Path.cwd())) as runtime:
         if order.background:
@@ -82,14 +96,9 @@ async def _run(settings: Settings, order: Order, as_json: bool) -> int:
                 display.note(f"Started. Collect it with: mcp-agents wait {display.label(record)}")
             return 0
         job = await runtime.start_turn(order)
-        try:
-            await follow(job)
-        finally:  # After Ctrl-C the user still needs to know what it has changed.
-            if as_json:
-                display.print_json(views.whole(job.record))
-            else:
-                display.print_answer(job.record.result)
-            status = display.report(job.record)
+        status = await _see_through(job, as_json)
+        if goal := runtime.engine.get(job.record.outcome.goal_job_id or ""):
+            status = await _see_through(goal, as_json)  # Leaving now would cancel it unseen.
         return status
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -90,9 +89,11 @@ class Jobs(Directory):
 
 
 def is_a_person() -> bool:
-    """An agent that may run our command must not gain by it what its tools would refuse."""
-    under_an_agent = any(map(os.environ.get, ("CLAUDECODE", "CODEX_THREAD_ID", "MCP_AGENTS_DEPTH")))
-    return sys.stdin.isatty() or not under_an_agent
+    """An agent that may run our command must not gain by it what its tools would refuse.
+
+    A terminal proves nothing, since an agent can give its commands one.
+    """
+    return not any(map(os.environ.get, ("CLAUDECODE", "CODEX_THREAD_ID", "MCP_AGENTS_DEPTH")))
 
 
 def run(

@@ -10,12 +10,17 @@ import trio
 
 import mcp_agents
 from mcp_agents.agents import events, registry
-from mcp_agents.commands import resume, run
+from mcp_agents.agents.api import Answer, Prompt
+from mcp_agents.commands import resume, run, terminal
 from mcp_agents.errors import ToolError
 from mcp_agents.jobs.engine import Plan
+from mcp_agents.jobs.runtime import Order
 from mcp_agents.mcp import codex_tools
 from mcp_agents.mcp.tool import Call, Filled
+from mcp_agents.settings import Settings
+from mcp_agents.turns.request import TurnRequest
 from mcp_agents.turns.threads import Policy
+from tests.support.toy_agent import ToyThread
 
 
 @pytest.mark.parametrize(
@@ -195,3 +200,34 @@ def test_the_terminal_knows_a_thread_by_the_same_spelling_as_the_tools(open_brid
     unset = dict.fromkeys(("sandbox", "worktree", "model", "effort"))
     options = Namespace(agent="toy", prompt="hi", thread=thread_id.upper(), **unset)
     assert run._turn(options).origin.thread_id == thread_id
+
+
+def test_an_agent_is_no_person_even_on_a_terminal(monkeypatch):
+    monkeypatch.setenv("CODEX_THREAD_ID", "t")
+    monkeypatch.setattr("sys.stdin", Namespace(isatty=lambda: True))
+    assert not terminal.is_a_person()
+
+
+async def test_run_sees_a_goal_through_though_its_reader_has_left(
+    open_bridge, autojump_clock, monkeypatch, tmp_path, capsys
+):
+    printed = []
+
+    async def pursue():
+        await trio.sleep(100)
+        return Answer("goal met")
+
+    async def first_turn(thread, prompt):
+        return Answer("first", pursue_goal=pursue)
+
+    def print_answer(text):
+        printed.append(text)
+        raise BrokenPipeError
+
+    monkeypatch.setattr(ToyThread, "run", first_turn)
+    monkeypatch.setattr(run.display, "print_answer", print_answer)
+    monkeypatch.chdir(tmp_path / "project")
+    order = Order(tool="run toy", turn=TurnRequest(prompt=Prompt(text="hi")), background=False)
+    assert await run._run(Settings(provider="toy"), order, as_json=False) == 0
+    assert printed == ["first", "goal met"]
+    assert capsys.readouterr().err.count("job: ") == 2
