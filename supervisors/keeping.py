@@ -127,17 +127,16 @@ class Keeper:
                         self.farewell = farewell
                     case "share", mark:
                         self.shares[mark] = self.descendants.family()
-                    case "sweep", mark, ends_share, number:
-                        self.sweep(mark, ends_share)
+                    case "sweep", mark, number:
+                        self.sweep(mark)
                         self.lifeline.report("swept", number)
                     case _:
                         return
             self.collect()
 
-    def sweep(self, mark: bytes, ends_share: bool) -> None:
+    def sweep(self, mark: bytes) -> None:
         """Kill the processes that carry `mark`, and whatever they have started."""
-        if ends_share:
-            self.shares.pop(mark, None)
+        self.shares.pop(mark, None)
         deadline = time.monotonic() + SWEEP_SECONDS
         quiet_rounds = 0
         while quiet_rounds < 2 and time.monotonic() < deadline:
@@ -148,7 +147,7 @@ class Keeper:
             if not marked and not blank:
                 return
             for pid in set(blank).intersection(roots(family)):
-                unclaimed = ends_share and all(pid in older for older in self.shares.values())
+                unclaimed = all(pid in older for older in self.shares.values())
                 if unclaimed or system.holds_in_memory(pid, mark):
                     marked.add(pid)
             quiet_rounds += 1  # A process in mid-exec is blank too, so one round is not enough.

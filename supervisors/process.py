@@ -114,10 +114,6 @@ class ProcessTree:
         self._farewell_timeout = max(self._farewell_timeout, timeout)
         await self._order(("farewell", (_locate(argv, self._env), timeout)))
 
-    async def kill_marked(self, name: str, value: str) -> None:
-        """Kill the processes that began with this variable, orphans too, and all they started."""
-        await self._sweep(os.fsencode(f"{name}={value}"), ends_share=False)
-
     @asynccontextmanager
     async def open_share(self, name: str, value: str) -> AsyncIterator[None]:
         """One of several uses of the tree, whose processes begin with this variable.
@@ -131,13 +127,13 @@ class ProcessTree:
             yield
         finally:
             with trio.CancelScope(shield=True):
-                await self._sweep(mark, ends_share=True)
+                await self._sweep(mark)
 
-    async def _sweep(self, mark: bytes, *, ends_share: bool) -> None:
+    async def _sweep(self, mark: bytes) -> None:
         self._sweeps = number = self._sweeps + 1
         with trio.move_on_after(keeping.SWEEP_SECONDS + KEEPER_SLACK):
             self._keeper.send_signal(signal.SIGCONT)
-            await self._order(("sweep", mark, ends_share, number))
+            await self._order(("sweep", mark, number))
             await self._read_until(lambda: self._reports.get("swept", 0) >= number)
 
     async def _order(self, order: object) -> None:

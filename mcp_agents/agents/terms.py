@@ -1,6 +1,7 @@
 """What a turn is held to. The bridge works it out once, and every agent enforces the same."""
 
 import functools
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -86,7 +87,7 @@ class Terms(Struct, frozen=True, kw_only=True):
 
     def may_read(self, path: Path) -> bool:
         """Ask this before reading a file on the agent's behalf."""
-        spellings = {path, path.resolve()}
+        spellings = {path, Path(os.path.realpath(path))}  # `resolve` raises for a loop of links.
         if any(each.is_relative_to(secret) for each in spellings for secret in self.hidden):
             return False
         return not any(denial.covers(each) for each in spellings for denial in self.denials)

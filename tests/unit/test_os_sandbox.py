@@ -102,6 +102,7 @@ async def test_the_network_switch(top, network):
         assert await run(top, script, network=network) == ("reached\n" if network else "refused\n")
 
 
+@pytest.mark.linux
 async def test_without_a_sandbox_nothing_runs(top, monkeypatch):
     monkeypatch.setattr("mcp_agents.children.trusted_path", lambda *_: [str(top)])
     with pytest.raises(ToolError, match=r"bwrap is not on .* install bubblewrap"):

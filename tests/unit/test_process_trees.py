@@ -190,11 +190,12 @@ async def test_an_orphan_that_shows_no_share_ends_with_the_last_that_can_own_it(
 async def test_a_retitled_daemon_is_found_by_the_variables_in_its_memory(world, nursery):
     async with open_process_tree(["sh"], env=world.env, cwd=world.project) as tree:
         nursery.start_soon(tree.wait)  # It reads the keeper's reports too.
-        for share in "ab":
-            await run_for(share, tree, f"{redis(share)} >/dev/null")
-        await until(lambda: len(redis_servers(world)) == 2)
-        await tree.kill_marked("SHARE", "b")
-        assert redis_servers(world) == redis_servers(world, "a") != []
+        async with tree.open_share("SHARE", "a"):
+            async with tree.open_share("SHARE", "b"):
+                for share in "ab":
+                    await run_for(share, tree, f"{redis(share)} >/dev/null")
+                await until(lambda: len(redis_servers(world)) == 2)
+            assert redis_servers(world) == redis_servers(world, "a") != []
 
 
 async def test_only_we_get_the_higher_descriptor_limit(world):

@@ -69,6 +69,7 @@ class LegacyAgent(Agent):
             raise
         finally:
             if thread and thread.is_usable:
+                await server.end_commands()
                 self._keep(server)
             else:
                 await server.stop()

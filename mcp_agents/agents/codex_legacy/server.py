@@ -40,6 +40,8 @@ class Server:
 
     plan: loading.Plan
 
+    _tree: ProcessTree
+
     def __init__(self, context: Context, terms: Terms) -> None:
         self.thread_id = ""
         self.configured = Configured()
@@ -78,6 +80,12 @@ class Server:
         except OSError as error:
             raise state_unavailable("codex", error) from None
 
+    async def end_commands(self) -> None:
+        """Kill what a completed turn has left running. The server has no other thread."""
+        with trio.CancelScope(shield=True):
+            async with self._tree.open_share("CODEX_THREAD_ID", self.thread_id):
+                pass
+
     def cancel(self) -> None:
         if self._task:
             self._task.cancel()
@@ -109,6 +117,7 @@ class Server:
                 ) as tree,
                 open_companions() as nursery,
             ):
+                self._tree = tree
                 nursery.start_soon(self.peer.outbox.drain, tree.stdin)
                 nursery.start_soon(self._stderr.drain, tree.stderr, "codex")
                 nursery.start_soon(_limit_drain, tree, nursery.cancel_scope)
