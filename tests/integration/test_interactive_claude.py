@@ -20,7 +20,7 @@ def world(world):
 
 
 async def set_up(world, *flags):
-    done = await world.run("mcp-agents", "setup", "claude", "--", *flags)
+    done = await world.run("mcp-agents", "setup", "--", *flags)
     assert done.returncode == 0, done.stderr
 
 
@@ -59,6 +59,7 @@ async def test_a_job_is_a_task_that_shows_its_phase_asks_the_person_and_wakes_th
         await claude.shows("Woken")
         assert outside.exists() and len(model.requests) == 3
         assert "The answer is 42." in model.requests[2].user_texts[-1]
+        assert "mcp-agents-review" not in str(world.openai.requests[0].body)
 
         for name in skills.NAMES:
             model.play({"text": f"Following {name}."})

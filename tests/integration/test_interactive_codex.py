@@ -21,7 +21,7 @@ def world(world):
 
 
 async def set_up(world):
-    done = await world.run("mcp-agents", "setup", "codex")
+    done = await world.run("mcp-agents", "setup")
     assert done.returncode == 0, done.stderr
     config = world.codex_home / "config.toml"
     entry = "[mcp_servers.claude-code]\n"
@@ -82,7 +82,12 @@ async def test_it_is_woken_once_and_only_for_a_result_that_it_has_not_read(world
             await codex.shows(f"Following {name}")
             assert skills.text_of(name).split("\n\n")[1] in model.requests[-1].prompt
         assert sorted(wakings(world)) == sorted(map(line_for, unread))
+        assert "mcp-agents-review" not in world.anthropic.requests[0].everything
 
         world.env["ANTHROPIC_API_KEY"] = "a-new-key"
         report = (await world.run("mcp-agents", "setup", "codex")).stdout
         assert "for ANTHROPIC_API_KEY; run `codex app-server daemon restart`" in report
+        checks = json.loads((await world.run("mcp-agents", "doctor", "--json")).stdout)["checks"]
+        (daemon,) = [check for check in checks if check["check"] == "codex daemon"]
+        assert daemon["status"] == "warn" and daemon["detail"].endswith("for ANTHROPIC_API_KEY")
+        assert "a-new-key" not in f"{report}{checks}"

@@ -5,15 +5,16 @@ names get a provider that has them, behind the real transport and server.
 """
 
 import sys
+from dataclasses import replace
 from functools import partial
 
 import trio
 
-from mcp_agents import cli, providers
+from mcp_agents import cli
 from mcp_agents.errors import ToolError
-from mcp_agents.jobs.runtime import Provider
-from mcp_agents.providers import Anything, gemini
-from mcp_agents.tools import Form, Reply, Tool
+from mcp_agents.mcp import providers
+from mcp_agents.mcp.providers import Anything
+from mcp_agents.mcp.tool import Form, Reply, Tool
 from supervisors import open_companions
 from tests.support.daemon import ROOT, open_daemon
 from tests.support.world import REPOSITORY, open_world
@@ -50,7 +51,8 @@ async def elicitation(runtime, arguments, call):
 def serve_fixtures():
     runs = (simple_text, error_handling, tool_with_progress, elicitation)
     tools = [Tool(f"test_{run.__name__}", "A fixture.", "reads", Anything, run) for run in runs]
-    providers.load = lambda name: Provider(gemini.Gemini, "Fixtures.", tools)
+    fixtures = replace(providers.load("gemini"), instructions="Fixtures.", tools=tools)
+    providers.load = lambda name: fixtures
     cli.main()
 
 

@@ -52,7 +52,7 @@ def prepare_codex(world):
     scripted = world.openai.plan
 
     def plan(request):
-        return [("final", "Title")] if TITLE_REQUEST in request.prompt else scripted(request)
+        return [("final", "Title")] if TITLE_REQUEST in str(request.body) else scripted(request)
 
     world.openai.plan = plan
 
