@@ -66,3 +66,5 @@ async def open_codex(world, *arguments):
     finally:
         # `codex app-server daemon stop` may take a minute, and leaves the daemon's updater.
         kill_all(world.processes("packages/app-server-daemon"))
+        for link in world.codex_home.glob("app-server-*/*.sock"):  # The sockets are in /tmp.
+            link.resolve().unlink(missing_ok=True)
