@@ -50,7 +50,8 @@ async def start_undo(runtime: Runtime, tool: str, target: Record, paths: Sequenc
 async def start_apply(runtime: Runtime, tool: str, worktree: Worktree) -> Job:
     async def apply(job: Job) -> None:
         job.emit(Placed(worktree.path, None, worktree))
-        await workspace.apply(worktree, report := _Report(job), job_id=job.id)
+        report, may_write = _Report(job), runtime.project.contains
+        await workspace.apply(worktree, report, job_id=job.id, may_write=may_write)
         text = (
             f"Applied the changes to {report.files} in {worktree.origin}, uncommitted. The "
             f"worktree stays until it is discarded. To take them back, undo job {job.id}."

@@ -171,9 +171,12 @@ class Engine:
             raise ToolError("capacity_exceeded", message, maxBlockingCalls=MAX_BLOCKING)
 
     def _capacity_error(self, active: int) -> ToolError:
+        message = f"too many jobs; wait for one to end, or stop one with {self.driver.name}-cancel"
+        if active < MAX_ACTIVE:
+            message = "too many results could not be stored; read them, and free some disk space"
         return ToolError(
             "job_capacity_full",
-            f"too many jobs; wait for one to end, or stop one with {self.driver.name}-cancel",
+            message,
             activeJobs=active,
             retainedJobs=active + len(self._unstored),
             maxActiveJobs=MAX_ACTIVE,
@@ -255,7 +258,10 @@ class Engine:
     def _name_the_stop(self, job: Job, limit: float) -> None:
         """Give the reason for a stop that nobody asked for."""
         if trio.current_time() >= job.scope.deadline:
-            message = f"the work passed its limit of {limit:g} s (--timeout) and was stopped"
+            message = (
+                f"the work passed its limit of {limit:g} s and was stopped; --timeout sets that, "
+                "unless the call names its own"
+            )
             job.time_out(ToolError(self.driver.code("hard_timeout"), message))
         elif self._supervisor.closing:
             job.cancel("the bridge shut down")

@@ -157,8 +157,11 @@ class Project:
         driver = self.driver
         if sandbox not in driver.capabilities.sandboxes:
             reason = driver.capabilities.why_no_more
-            offered = " or ".join(driver.capabilities.sandboxes)
-            message = f"{driver.label} cannot run in {sandbox}, as {reason}; ask for {offered}"
+            offered = " or ".join(
+                each for each in SANDBOXES if each in driver.capabilities.sandboxes
+            )
+            way_out = f"ask for {offered}" if offered else "name no sandbox"
+            message = f"{driver.label} cannot run in {sandbox}, as {reason}; {way_out}"
             raise ToolError("sandbox_not_allowed", message)
         if sandbox == AS_CONFIGURED:
             return self.check_ceiling(FULL_ACCESS, "this tool, which has no sandbox,")

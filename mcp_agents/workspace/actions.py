@@ -146,6 +146,20 @@ async def _carry_out(writer: _Writer, record: Record, plan: restore.Plan, journa
         writer.report.changed(await trio.to_thread.run_sync(listing, record.changes))
 
 
+async def _only_inside(
+    top: Path, changes: Sequence[Change], may_write: MayRead, report: Report
+) -> list[Change]:
+    def outside() -> set[str]:
+        # A link is replaced and not followed, so only the place of its folder counts.
+        return {each.path for each in changes if not may_write((top / each.path).parent)}
+
+    if paths := await trio.to_thread.run_sync(outside):
+        report.warn(
+            f"left alone, as they are outside this connection's project: {name_some(paths)}"
+        )
+    return [each for each in changes if each.path not in paths]
+
+
 async def undo(
     target_id: str,
     paths: Sequence[str],
@@ -161,13 +175,8 @@ async def undo(
         message = f"{target.top} has been moved or removed; the job's diff can still be read"
         raise ToolError("cwd_not_found", message)
 
-    def choose() -> list[Change]:
-        # A link is replaced and not followed, so only the place of its folder counts.
-        return [
-            each for each in select(target, paths) if may_write((target.top / each.path).parent)
-        ]
-
-    chosen = await trio.to_thread.run_sync(choose)
+    chosen = await trio.to_thread.run_sync(select, target, paths)
+    chosen = await _only_inside(target.top, chosen, may_write, report)
     async with _open_writer("undo", job_id, report, [target.top], target.origin) as writer:
         for caveat in target.caveats:
             report.warn(caveat)
@@ -196,7 +205,9 @@ def _require_folder(worktree: Worktree) -> None:
         raise ToolError("worktree_gone", message)
 
 
-async def apply(worktree: Worktree, report: Report, *, job_id: str) -> None:
+async def apply(
+    worktree: Worktree, report: Report, *, job_id: str, may_write: MayRead = anything
+) -> None:
     """Make in the checkout what the agent has changed in the worktree and is not yet there."""
     _require_folder(worktree)
     origin = Path(worktree.origin)
@@ -204,7 +215,7 @@ async def apply(worktree: Worktree, report: Report, *, job_id: str) -> None:
         start = await worktrees.start_of(worktree, writer.shell)
         comparison = await compare(start, worktree.place, writer.shell, writer.blobs)
         wanted = await trio.to_thread.run_sync(_not_yet_applied, worktree, comparison.changes)
-        wanted = await _only_kept(wanted, writer)
+        wanted = await _only_kept(await _only_inside(origin, wanted, may_write, report), writer)
         journal = Journal(f"apply {worktree.path}")
         last_run = await trio.to_thread.run_sync(journal.load)
         if last_run and last_run.is_finished:

@@ -87,9 +87,9 @@ async def undo(target, *paths):
     return report
 
 
-async def apply(worktree):
+async def apply(worktree, **options):
     report = Report()
-    await workspace.apply(worktree, report, job_id=report.job_id)
+    await workspace.apply(worktree, report, job_id=report.job_id, **options)
     return report
 
 

@@ -106,6 +106,7 @@ def test_opencode_never_picks_a_model_and_keeps_only_its_providers_variables(hom
     assert prepared.own_variables == ["ANTHROPIC_API_KEY", "NAMED"]
 
 
+@pytest.mark.linux
 def test_opencode_reads_only_in_the_checkout_even_if_that_is_home(home):
     login = home / ".local/share/opencode"
     put(login / "auth.json", "secret")

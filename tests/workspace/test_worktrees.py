@@ -48,6 +48,14 @@ async def test_a_worktree_starts_from_the_files_as_they_are(project):
     assert (await apply(worktree)).changes == {"e": "modified", "library/b": "modified"}
 
 
+async def test_apply_stays_inside_a_connections_boundary(project):
+    worktree, inside, _ = await branch_off(project)
+    await turn(inside, "echo new | tee above src/below", worktree)
+    report = await apply(worktree, may_write=lambda path: path.is_relative_to(project / "src"))
+    assert report.changes == {"src/below": "added"} and not (project / "above").exists()
+    assert report.warnings[0].endswith("outside this connection's project: above")
+
+
 async def test_apply_brings_only_the_agents_work_and_commits_nothing(project):
     sh(project, "seq 9 > a; git commit -qam Long; echo dirty >> a; echo hush | tee notes key")
     worktree, inside, _ = await branch_off(project)
