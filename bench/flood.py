@@ -28,11 +28,15 @@ def codex(frame):
     results = {
         "initialize": {"userAgent": "flood/0.177.4", "codexHome": os.environ["CODEX_HOME"]},
         "account/read": {"account": None, "requiresOpenaiAuth": False},
+        "config/read": {"config": {"model_provider": "scripted"}},
+        "configRequirements/read": {"requirements": None},
         "model/list": {"data": []},
         "thread/list": {"data": [], "nextCursor": None},
         "thread/start": {
             "thread": {"id": THREAD},
             "model": "m",
+            "modelProvider": "scripted",
+            "approvalPolicy": params.get("approvalPolicy"),
             "activePermissionProfile": profile,
         },
     }
@@ -50,6 +54,16 @@ def codex(frame):
 
 
 def claude(frame):
+    if frame["type"] == "control_request":  # The bridge asks which settings took effect.
+        (flag,) = (word for word in sys.argv if word.startswith("--settings="))
+        with open(flag.partition("=")[2]) as file:
+            settings = json.load(file)
+        report = {
+            "effective": settings,
+            "sources": [{"source": "flagSettings", "settings": settings}],
+        }
+        reply = {"subtype": "success", "request_id": frame["request_id"], "response": report}
+        return send(type="control_response", response=reply)
     count = frame["message"]["content"]
     delta = {"type": "content_block_delta", "delta": {"type": "text_delta", "text": TEXT}}
     send(type="system", subtype="init")

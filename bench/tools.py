@@ -7,7 +7,7 @@ from bench import servers
 from bench.measure import figure, race
 from tests.support.browser import open_lab
 from tests.support.codex import ask
-from tests.support.scripted_anthropic import directive
+from tests.support.scripted_anthropic import bash, directive
 from tests.support.world import OLD_CODEX, installed, until
 
 SIZES = 10_000, 100_000  # characters, in the prompt and in the answer
@@ -49,6 +49,24 @@ async def _end(call, client, name, job):
     await client.call(f"{name}-wait", jobIds=[job["jobId"]])
 
 
+async def _change(world, call, client, name, prompt):
+    """The tools for a turn's changes. `prompt` writes as many characters as the input has."""
+    task = ask(world, prompt, "workspace-write", worktree=True)
+    job = {"jobId": (await client.call(name, **task))["jobId"]}
+    await call(f"{name}-diff", **job)
+    applied = await call(f"{name}-apply", **job)
+    review = {"cwd": world.project, "target": {"type": "uncommittedChanges"}}
+    await call(f"{name}-review", **review)
+    started = await call(f"{name}-review-start", **review)
+    await client.call(f"{name}-wait", jobIds=[started["jobId"]])
+    await call(f"{name}-undo", jobId=applied["jobId"])
+    await call(f"{name}-discard", **job)
+
+
+def _writing(text):
+    return f"yes '{SENTENCE}' | head -c {len(text)} > notes.txt"
+
+
 async def codex(world, client, call, text):
     prompt = f"@final {text}"
     thread = {"threadId": (await call("codex", **ask(world, prompt)))["threadId"]}
@@ -57,9 +75,7 @@ async def codex(world, client, call, text):
     await call("codex-thread-read", **thread, includeTurns=True)
     await call("codex-thread-list")
     await call("codex-thread-fork", **thread)
-    review = thread | {"target": {"type": "custom", "instructions": prompt}}
-    await call("codex-review", **review)
-    await client.call("codex-wait", jobIds=[(await call("codex-review-start", **review))["jobId"]])
+    await _change(world, call, client, "codex", f"@shell {_writing(text)}")
     await call("codex-thread-archive", **thread)
     await call("codex-thread-unarchive", **thread)
     await call("codex-goal-set", **thread, objective=text[: len(text) // 25], status="paused")
@@ -87,7 +103,12 @@ async def claude(world, client, call, text):
     endless = text + directive({"hang": True})
     job = await call("claude-reply-start", **thread, prompt=endless)
     await call("claude-steer", **thread, prompt=endless)
+    await call("claude-commentary", jobId=job["jobId"])
+    await call("claude-peek")
     await _end(call, client, "claude", job)
+    await call("claude-thread-read", **thread, includeTurns=True)
+    await call("claude-thread-list")
+    await _change(world, call, client, "claude", directive(bash(_writing(text)), {"text": "ok"}))
     await _end(call, client, "claude", await call("claude-thread-start", **ask(world, endless)))
     await call("ping")
 

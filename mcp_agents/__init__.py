@@ -3,7 +3,7 @@
 import os
 import select
 
-__version__ = "1.0.1"
+__version__ = "2.0.0"
 
 OUTDATED = "mcp-agents was upgraded, moved or removed since this bridge began; restart the client"
 MAX_BACKLOG = 100
