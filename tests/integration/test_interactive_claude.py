@@ -51,7 +51,7 @@ async def test_a_job_is_a_task_that_shows_its_phase_asks_the_person_and_wakes_th
 
         await claude.shows(f"run this outside the sandbox: .*touch {outside}.*reason: Scripted")
         await accept_form(claude)
-        await claude.shows(r"edit outside the sandbox: add \S+/new.txt \+A new line")
+        await claude.shows(r"edit outside the sandbox: \S+/new.txt \+A new line")
         job = (await claude.shows(r"all of it with: mcp-agents watch (\w{8})"))[1]
         async with open_terminal(world, "mcp-agents", "watch", job) as watch:
             await watch.shows(r"new.txt \+A new line")

@@ -51,7 +51,7 @@ async def test_listing_the_tools_does_not_load_the_sdk(world, client):
     else:
         demo.register_with_codex(world)
         await demo.run_codex(world, "Hello")
-        assert "Delegate to Claude Code" in json.dumps(world.openai.requests[0].body)
+        assert "Delegate to Claude." in json.dumps(world.openai.requests[0].body)
     imported = {line.rpartition("|")[2].strip() for line in log.read_text().splitlines()}
     assert "mcp_agents.mcp.front" in imported
     assert not imported & {"mcp", "trio", "pydantic"}

@@ -35,7 +35,7 @@ class Request(msgspec.Struct, frozen=True):
 def _headline(change: Change) -> str:
     if target := change.kind.get("move_path"):
         return f"move {change.path} to {target}"
-    return f"{change.kind.get('type', 'update')} {change.path}"
+    return f"delete {change.path}" if change.kind.get("type") == "delete" else change.path
 
 
 def _patch(changes: list[Change]) -> str:
