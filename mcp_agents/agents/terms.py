@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -91,6 +91,15 @@ class Terms(Struct, frozen=True, kw_only=True):
         if any(each.is_relative_to(secret) for each in spellings for secret in self.hidden):
             return False
         return not any(denial.covers(each) for each in spellings for denial in self.denials)
+
+    def command_variables(self, own: Mapping[str, object]) -> dict[str, str]:
+        """What commands get on top of the variables that the user gives them, which are `own`."""
+        if self.sandbox != "read-only":
+            return dict(self.environment)
+        # These tools can fail when their cache in the project cannot be written.
+        options = f"-o cache_dir=$TMPDIR/pytest {own.get('PYTEST_ADDOPTS', '')}".strip()
+        caches = {"PYTEST_ADDOPTS": options, "RUFF_NO_CACHE": "true", "MYPY_CACHE_DIR": os.devnull}
+        return caches | self.environment
 
     def guarded_in(self, folder: Path) -> list[Path]:
         """What stays read-only when `folder` is writable. It may be all of `folder`."""

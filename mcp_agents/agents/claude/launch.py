@@ -150,7 +150,7 @@ def _prepare_folders(launch: Launch) -> None:
     user_path = str(user_env.get("PATH", os.defpath))
     absolute = filter(os.path.isabs, user_path.split(os.pathsep))
     plan.env[carried.USER_PATH_VARIABLE] = os.pathsep.join(absolute)
-    variables = {"PATH": user_path} | terms.environment
+    variables = {"PATH": user_path} | terms.command_variables(user_env)
     if plan.shell == "filtered":
         variables = {}
     exports = (f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())

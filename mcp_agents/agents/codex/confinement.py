@@ -263,7 +263,7 @@ def variables(terms: Terms, user: User, temp: Path | None, tools: Path) -> dict[
     """What commands get on top of the user's own environment policy."""
     policy = user.config.shell_environment_policy
     own = policy.set
-    chosen = dict(terms.environment)
+    chosen = terms.command_variables(os.environ | own)
     if temp:
         chosen["TMPDIR"] = str(temp)
     # Codex's own PATH has a folder of its hidden home, and on a Mac that ends a program's search.
