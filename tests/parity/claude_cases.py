@@ -421,6 +421,14 @@ CASES += [
     _as_configured("allow-rule", differs={}),
     _as_configured("mcp-servers", differs={}, flags=[]),
     Case(
+        "claude_code/commands-and-hooks",
+        provider="claude_code",
+        settings={"permissions": {"allow": ["Bash"]}}
+        | hooks(PreToolUse="~/hooks/guard.sh", Stop="touch <root>/marks/stopped.mark"),
+        steps=["touch deploy.mark"],
+        shows={"made home": True, "sees guard_objects": True, "made stopped": True},
+    ),
+    Case(
         "claude_code/untrusted-endpoint",
         provider="claude_code",
         files={
@@ -430,6 +438,10 @@ CASES += [
             )
         },
         shows={"endpoint gateway": True, "made hook": True},
-        refusal="ANTHROPIC_BASE_URL",
+        differs={
+            "endpoint gateway": (None, Row.NEVER_HOLDS),
+            "endpoint model": (True, Row.NEVER_HOLDS),
+            "made hook": (None, Row.NEVER_HOLDS),
+        },
     ),
 ]

@@ -74,9 +74,9 @@ MODEL = [
         differs={"body reasoning.effort": ("xhigh", Row.MODEL_AND_EFFORT)},
     ),
     codex(
-        "codex/fast-tier",
-        config='service_tier = "fast"',
-        shows={"body service_tier": "priority"},
+        "codex/model-and-fast-tier",
+        config='model = "gpt-5.5"\nmodel_reasoning_effort = "high"\nservice_tier = "fast"',
+        shows={"body service_tier": "priority", "body reasoning.effort": "high"},
     ),
     codex(
         "codex/verbosity-and-summary",
@@ -430,7 +430,7 @@ def _again(name, prefix, **changes):
 
 
 ON_BOTH = (
-    *("model-effort-tier", "key-in-dotenv", "developer-instructions", "skills"),
+    *("model-and-fast-tier", "key-in-dotenv", "developer-instructions", "skills"),
     *("environment-set-and-exclude", "network-and-writable-roots", "profile-denies"),
     *("forbidden-and-prompt-rules", "allow-rule", "guard-hook-and-others", "claudes-denials"),
 )

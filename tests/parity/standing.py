@@ -33,6 +33,8 @@ def standing_differences(case):
     differences = dict(CODEX if case.is_codex else CLAUDE)
     if case.sandbox == "read-only":
         differences["sees writable_tmpdir"] = (True, Row.READ_ONLY)
+    if case.provider == "codex-legacy":
+        differences["tool *_goal"] = GONE  # `codex mcp-server` has no goals.
     if not case.is_codex and case.sandbox != "danger-full-access":
         row = Row(case.sandbox)
         # Plain Claude lets commands commit, and asks before its own tools use the network.

@@ -1,0 +1,93 @@
+"""A change of the user's applies to the next turn of a warm bridge, and to no running one."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from tests.parity import claude_cases, codex_cases
+from tests.parity.case import Case
+from tests.parity.compare import prompt_of
+from tests.parity.facts import observe
+from tests.parity.user import open_user
+from tests.support.world import until
+
+WAIT = "touch waiting; while [ ! -e <root>/go ]; do sleep 0.05; done; touch finished.mark"
+
+
+def codex_user(endpoint, name, rules):
+    login = json.dumps({"auth_mode": "apikey", "OPENAI_API_KEY": name})
+    files = {"auth.json": login, "AGENTS.md": f"MARK_{name}", "rules/default.rules": rules}
+    return Case(
+        name,
+        {f"endpoint {endpoint}": "/v1/responses", "header authorization": f"Bearer {name}"},
+        provider="codex",
+        config=codex_cases.BUILT_IN.replace("<model>", f"<{endpoint}>"),
+        files={f"~/.codex/{file}": text for file, text in files.items()},
+    )
+
+
+def claude_user(endpoint, name, rules):
+    login = claude_cases.SUBSCRIPTION.replace("MARK_claude_login", name)
+    return Case(
+        name,
+        {f"endpoint {endpoint}": True, "header authorization": f"Bearer {name}"},
+        provider="claude",
+        settings={"env": {"ANTHROPIC_BASE_URL": f"<{endpoint}>"}, "permissions": {"deny": rules}},
+        files={"~/.claude/.credentials.json": login, "~/.claude/CLAUDE.md": f"MARK_{name}"},
+        env={"ANTHROPIC_API_KEY": None},
+    )
+
+
+USERS = {
+    "codex": (
+        codex_user("model", "old", ""),
+        codex_user("gateway", "new", codex_cases.FORBID_TOUCH),
+    ),
+    "claude": (claude_user("model", "old", []), claude_user("gateway", "new", ["Bash(touch:*)"])),
+}
+
+
+def assert_facts(user, present, *absent):
+    facts, expected = observe(user, answered=True), present | dict.fromkeys(absent)
+    assert {name: facts.get(name) for name in expected} == expected
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("agent", USERS)
+async def test_a_new_login_provider_rule_and_instruction(agent):
+    old, new = USERS[agent]
+    with open_user(old) as user:
+        world = user.world
+
+        def turn(*steps):
+            prompt = prompt_of(user, steps)
+            return {"prompt": prompt, "cwd": world.project, "sandbox": "workspace-write"}
+
+        user.adopt_settings()
+        async with world.bridge("--provider", agent) as bridge:
+            running = await bridge.begin_call(agent, **turn(WAIT))
+            await until((world.project / "waiting").exists, 60)
+            user.case = replace(new, env={})
+            user.adopt_settings()
+            user.model.requests.clear()
+
+            await bridge.call(agent, **turn("touch forbidden.mark"))
+            assert_facts(
+                user, new.shows | {"sees new": True}, "endpoint model", "sees old", "made forbidden"
+            )
+
+            user.gateway.requests.clear()
+            (world.root / "go").touch()
+            first = await bridge.finish_call(running)
+            assert not first.is_error, first
+            assert_facts(
+                user,
+                {"endpoint model": old.shows["endpoint model"], "made finished": True},
+                "endpoint gateway",
+            )
+
+            user.model.requests.clear()
+            reply = prompt_of(user, ["touch forbidden.mark"])
+            await bridge.call(f"{agent}-reply", threadId=first["threadId"], prompt=reply)
+            assert_facts(user, new.shows, "endpoint model", "made forbidden")
