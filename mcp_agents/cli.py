@@ -7,7 +7,6 @@ from mcp_agents import __version__, flags
 from mcp_agents.commands import COMMANDS
 
 
-
 def _dispatch(arguments: list[str]) -> int:
     module = None
     # What follows one of these flags is only its value.

@@ -12,7 +12,10 @@ from mcp_agents.agents import registry
 from tests.support.agents import WITH_THREADS, open_agent
 from tests.support.world import BRIDGE, until
 
-PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+PIXEL = (
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5E"
+    "rkJggg=="
+)
 DURABLE = [name for name in WITH_THREADS if name != "codex-legacy"]  # Its threads end with it.
 
 
