@@ -84,9 +84,9 @@ def _ledgers(context: Context) -> Path:
 
 def sweep(context: Context) -> None:
     """Clear up after bridges that were killed. This reads many files."""
-    for link in _drafts(context).glob("*.*/temporary"):
-        if not presence.is_alive(link.parent.stem):
-            _remove(link.parent)
+    for note in _drafts(context).glob("*.*/temporary"):
+        if not presence.is_alive(note.parent.stem):
+            _remove(note.parent)
     presence.sweep(_drafts(context))
     placeholders.sweep(_ledgers(context))
     carried.sweep_stand_ins()
@@ -94,7 +94,7 @@ def sweep(context: Context) -> None:
 
 def _remove(draft: Path) -> None:
     with suppress(OSError):
-        shutil.rmtree((draft / "temporary").readlink(), ignore_errors=True)
+        shutil.rmtree(os.fsdecode((draft / "temporary").read_bytes()), ignore_errors=True)
     shutil.rmtree(draft, ignore_errors=True)
 
 
@@ -138,7 +138,8 @@ def _prepare_folders(launch: Launch) -> None:
     plan.env["CLAUDE_CODE_PLUGIN_CACHE_DIR"] = str(launch.draft / "plugins")
     if plan.shell == "sandboxed":  # All sessions of Claude Code would share one temporary folder.
         temporary = tempfile.mkdtemp(prefix=TEMPORARY_PREFIX, dir=_temporary_root(plan))
-        (launch.draft / "temporary").symlink_to(temporary)
+        # A link would not do: where a denial has wildcards, the sandbox also hides links' targets.
+        state.write_atomically(launch.draft / "temporary", os.fsencode(temporary))
         plan.env |= {"TMPDIR": temporary, "CLAUDE_CODE_TMPDIR": temporary}
 
     # Claude Code runs bwrap, socat and git outside the sandbox. Commands get the whole PATH back.
