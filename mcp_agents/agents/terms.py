@@ -59,6 +59,7 @@ class Restrictions(Struct, frozen=True, kw_only=True):
     # From a project's folder, the agent would load or run what has one of these relative paths.
     guarded_names: Sequence[str] = ()
     guarded_paths: Sequence[Path] = ()  # It would do the same with these, in any project.
+    trusted_projects: Sequence[Path] = ()  # It obeys their settings unasked, so those are guarded.
 
 
 class Terms(Struct, frozen=True, kw_only=True):

@@ -56,6 +56,8 @@ def terms_for(policy: Policy, root: Path, settings: Settings) -> Terms:
     denials = {denial for denial in denials if not _only_saves_tokens(denial)}
     names = sorted({*RUN_BY_A_SHELL, *(name for d in demands for name in d.guarded_names)})
     guarded = [*_run_from_projects({*folders, *root.parents}, names), *_run_from_anywhere()]
+    trusted = {path for demand in demands for path in demand.trusted_projects}
+    guarded += _run_from_projects((p for p in trusted if cwd in p.parents and p.is_dir()), names)
     if policy.worktree and root.is_relative_to(origin):
         # An apply would bring these files to the folder in which the client runs.
         twins = _from_the_top(top / root.relative_to(origin))

@@ -101,6 +101,15 @@ def test_all_that_would_later_be_run_is_guarded(terms_of, tmp_path, monkeypatch)
     assert "." not in children.environment()["PATH"].split(os.pathsep)
 
 
+def test_the_settings_of_a_trusted_project_below_cwd_are_guarded(terms_of, tmp_path):
+    inner, gone = tmp_path / "project/apps/shop", tmp_path / "project/apps/gone"
+    (inner / ".git/objects").mkdir(parents=True)
+    terms = terms_of(guarded_names=[".toy"], trusted_projects=[inner, gone])
+    guarded = set(terms.guarded_in(tmp_path / "project"))
+    assert {inner / ".toy", inner / ".envrc", inner / ".git"} <= guarded
+    assert gone / ".toy" not in guarded
+
+
 def test_a_repository_of_dotfiles_is_not_the_project_of_all_below_it(terms_of):
     (Path.home() / ".git/objects").mkdir(parents=True)
     (Path.home() / "notes").mkdir()

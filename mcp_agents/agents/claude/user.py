@@ -279,7 +279,16 @@ def restrictions(folders: Sequence[Path]) -> Restrictions:
         denials=sorted(denials),
         guarded_names=[".claude", ".mcp.json"],
         guarded_paths=[config_dir(), _record_file(), stand_ins_dir(), *scripts],
+        trusted_projects=_trusted_projects(),
     )
+
+
+def _trusted_projects() -> list[Path]:
+    try:
+        record = read_record()
+    except ToolError:  # Claude Code then trusts nothing, and another agent's turn need not fail.
+        return []
+    return list(filter(record.accepted, map(Path, record.projects)))
 
 
 def _secrets(sources: Sequence[Source]) -> list[Path]:

@@ -137,12 +137,18 @@ def restrictions(folders: Sequence[Path]) -> Restrictions:
     users = {folder: read(folder) for folder in folders}
     denials = {each for folder in users for each in denials_in(users[folder].config, folder)}
     scripts = {each for user in users.values() for each in _hook_scripts(user)}
+    everywhere = read()
     return Restrictions(
         secrets=sorted(secrets),
-        secret_variables=sorted(read().secret_variables()),
+        secret_variables=sorted(everywhere.secret_variables()),
         denials=sorted(denials),
         guarded_names=(".codex", ".agents"),
         guarded_paths=sorted({*homes, Path.home() / ".agents", *scripts}),
+        trusted_projects=[
+            Path(path)
+            for path, project in everywhere.config.projects.items()
+            if project.trust_level == "trusted"
+        ],
     )
 
 
