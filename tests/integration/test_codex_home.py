@@ -225,7 +225,8 @@ async def test_state_that_cannot_be_written_starts_nothing(world):
     blocked = world.root / "blocked"
     blocked.write_text("a file where a directory belongs")
     async with world.bridge("--codex-state-root", blocked / "state") as bridge:
-        assert (await bridge.refusal("codex", **ask(world)))["code"] == "codex_state_unavailable"
+        error = await bridge.refusal("codex", **ask(world))
+        assert (error["code"], str(blocked) in error["message"]) == ("job_store_unavailable", True)
         assert prompts(world) == []
         blocked.unlink()
         await bridge.call("codex", **ask(world))

@@ -20,7 +20,7 @@ async def test_a_job_from_start_to_result(world, each_codex):
         job = await bridge.call("codex-start", **ask(world, script))
         on = {"jobId": job["jobId"]}
         assert (job["state"], job["cursor"]) == ("running", 0)
-        assert job["next"] == {"tool": "codex-status", "arguments": on | {"cursor": 0}}
+        assert job["next"] == {"tool": "codex-wait", "arguments": {"jobIds": [job["jobId"]]}}
         await running(world, "sleep 0.1")
         status = job
         while "command" not in status["message"]:

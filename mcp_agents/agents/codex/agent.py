@@ -131,6 +131,7 @@ class CodexAgent(Agent):
         login.check_provider_key(plan.user)
         confined = plan.confinement
         async with self._servers.use_for_thread(confined.profiles, private=private) as app:
+            app.check_home()
             if not app.signed_in:
                 app.generation.retire()  # The next one looks again, in the keyring too.
                 raise login.signed_out(plan.user, has_own_home=app.home != plan.user.home)

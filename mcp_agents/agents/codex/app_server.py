@@ -121,6 +121,12 @@ class AppServer:
         """Codex runs its own program as its sandbox, so it breaks when that is replaced."""
         return all(identity_of(file) == known for file, known in self._needed_files.items())
 
+    def check_home(self) -> None:
+        """Without the link to the user's config, Codex would quietly use its own defaults."""
+        if identity_of(self.home / "config.toml") != identity_of(self.user.home / "config.toml"):
+            message = f"{self.home} was deleted under Codex, so nothing was sent; call again"
+            raise self.fault("codex_state_unavailable", message)
+
     # Requests.
 
     async def request(self, method: str, **params: object) -> Any:

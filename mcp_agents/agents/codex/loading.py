@@ -140,6 +140,7 @@ async def load(app: AppServer, plan: Plan, origin: Origin, request: Json, **more
 
 
 def check(app: AppServer, plan: Plan, request: Json, reply: Json) -> None:
+    app.check_home()
     provider = reply.get("modelProvider")
     expected = app.requirements.get("modelProvider") or plan.user.config.model_provider
     if provider != (expected or app.provider):
