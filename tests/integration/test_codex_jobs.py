@@ -63,7 +63,8 @@ async def test_a_job_from_start_to_result(world, each_codex):
         assert (await finish(bridge, reply))["code"] == "codex_turn_failed"
         error = await bridge.refusal("codex-result", jobId=reply["jobId"])
         assert (error["state"], error["threadId"]) == ("failed", job["threadId"])
-        assert (await bridge.refusal("codex-reply-start", threadId="nonsense", prompt=""))["jobId"]
+        error = await bridge.refusal("codex-reply-start", threadId="nonsense", prompt="Hi")
+        assert "codex-thread-list" in error["message"]
 
 
 async def test_three_jobs_take_four_calls_and_outlive_their_bridge(world):
