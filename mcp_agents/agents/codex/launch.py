@@ -52,7 +52,8 @@ def home_of(context: Context, user: User) -> Path:
 
 
 def environment(user: User, home: Path, tools_folder: Path) -> dict[str, str]:
-    path = os.pathsep.join([str(tools_folder), *children.absolute_path()])
+    ours = tools_folder, tools_folder / tools.UNSANDBOXED
+    path = os.pathsep.join([*map(str, ours), *children.absolute_path()])
     if home == user.home:
         return children.environment(PATH=path)
     return children.environment(PATH=path, CODEX_HOME=str(home), CODEX_SQLITE_HOME=str(home))

@@ -12,6 +12,8 @@ from pathlib import Path
 
 from mcp_agents import children, state
 
+# Codex runs git outside its sandbox, so this subfolder gives it one that no turn can have written.
+UNSANDBOXED = "unsandboxed"
 HIDES_MANY_FILES = (0, 177)
 # An older Codex gives bubblewrap one descriptor for all the files that it hides. Bubblewrap closes
 # it after the first, and fails on the second. This gives each file a descriptor of its own.
@@ -40,6 +42,9 @@ def fill(folder: Path, home: Path, version: tuple[int, ...]) -> Path | None:
         bwrap = bwrap or str(program.parent.parent / "codex-resources/bwrap")
         for name in ("apply_patch", "applypatch"):
             (folder / name).symlink_to(program)
+    if git := shutil.which("git", path=path):
+        state.private_dir(folder / UNSANDBOXED)
+        (folder / UNSANDBOXED / "git").symlink_to(git)
     bash = shutil.which("bash", path=path)
     if version < HIDES_MANY_FILES and sys.platform == "linux" and bwrap and bash:
         script = BWRAP.replace("BASH", bash, 1).replace("exec BWRAP", f"exec {shlex.quote(bwrap)}")
