@@ -3,7 +3,7 @@
 import json
 
 from tests.parity.case import Case, Link, Row
-from tests.parity.codex_cases import FORBID_TOUCH, hooks, skill
+from tests.parity.parts import FORBID_TOUCH, hooks, skill
 
 BOM = "\ufeff"
 ODD_HOME = "[work] hôme"

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.parity import claude_cases, codex_cases
+from tests.parity import parts
 from tests.parity.case import Case
 from tests.parity.compare import prompt_of
 from tests.parity.facts import observe
@@ -22,13 +22,13 @@ def codex_user(endpoint, name, rules):
         name,
         {f"endpoint {endpoint}": "/v1/responses", "header authorization": f"Bearer {name}"},
         provider="codex",
-        config=codex_cases.BUILT_IN.replace("<model>", f"<{endpoint}>"),
+        config=parts.BUILT_IN.replace("<model>", f"<{endpoint}>"),
         files={f"~/.codex/{file}": text for file, text in files.items()},
     )
 
 
 def claude_user(endpoint, name, rules):
-    login = claude_cases.SUBSCRIPTION.replace("MARK_claude_login", name)
+    login = parts.SUBSCRIPTION.replace("MARK_claude_login", name)
     return Case(
         name,
         {f"endpoint {endpoint}": True, "header authorization": f"Bearer {name}"},
@@ -42,7 +42,7 @@ def claude_user(endpoint, name, rules):
 USERS = {
     "codex": (
         codex_user("model", "old", ""),
-        codex_user("gateway", "new", codex_cases.FORBID_TOUCH),
+        codex_user("gateway", "new", parts.FORBID_TOUCH),
     ),
     "claude": (claude_user("model", "old", []), claude_user("gateway", "new", ["Bash(touch:*)"])),
 }
