@@ -16,9 +16,10 @@ from tests.support.codex import (
     seen,
     shell,
     sign_in,
-    trust,
     use_openai,
 )
+from tests.support.interfaces import prepare_codex
+from tests.support.tmux import open_terminal
 from tests.support.world import CODEX, installed, until
 
 SERVER = """
@@ -155,28 +156,13 @@ async def test_a_disk_that_fills_in_mid_turn_is_warned_of_and_frees_the_thread(w
 @pytest.mark.parametrize("is_shared", [True, False])
 async def test_a_thread_opens_in_codexs_own_interface(world, is_shared):
     """A thread in the user's own home needs nothing of ours to be opened."""
-    world.configure_codex(tables=trust(world))
+    prepare_codex(world)
     async with world.bridge(*(["--codex-shared-home"] if is_shared else [])) as bridge:
         result = await bridge.call("codex", **ask(world, "@final Kumquats.", "workspace-write"))
-    command = f"mcp-agents resume {result['jobId']}"
+    command = ["mcp-agents", "resume", result["jobId"]]
     if is_shared:
-        command = f"codex resume --no-daemon {result['threadId']}"
-
-    def tmux(*words):
-        argv = ["tmux", "-S", str(world.root / "tmux"), *words]
-        return subprocess.run(argv, env=world.env, cwd=world.project, capture_output=True).stdout
-
-    def shows(words):
-        return words in tmux("capture-pane", "-p").decode()
-
-    tmux("new-session", "-d", "-x", "120", "-y", "50", f"{command}; sleep 60")
-    try:
-        await until(lambda: shows("• Kumquats."))
-        tmux("send-keys", "-l", "Go on")
-        await until(lambda: shows("Go on"))
-        await until(lambda: tmux("send-keys", "Enter") or "Go on" in prompts(world))
-    except BaseException as error:
-        error.add_note(tmux("capture-pane", "-p").decode())
-        raise
-    finally:
-        tmux("kill-server")
+        command = ["codex", "resume", "--no-daemon", result["threadId"]]
+    async with open_terminal(world, *command) as terminal:
+        await terminal.shows("• Kumquats.")
+        await terminal.submit("Go on")
+        await until(lambda: "Go on" in prompts(world))

@@ -73,7 +73,8 @@ async def test_the_users_instructions_skills_rules_and_guard_hooks_hold(world, p
     assert (request.model, request.effort) == (result["model"], result["effort"])
     assert (request.model, request.effort) == ("gpt-5.6-luna", "low")
     assert request.body["text"]["verbosity"] == "high"
-    assert request.body["service_tier"] == "flex"
+    if (world.bin / "codex").readlink() == installed(CODEX):  # 0.149.1 sends no such tier.
+        assert request.body["service_tier"] == "flex"
     for words in ("kumquat", "medlar", "Quince", "pruning/SKILL.md", "Commands have no network"):
         assert words in seen(world)
     assert "mcp-agents-review" not in seen(world)
