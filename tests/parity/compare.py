@@ -11,7 +11,7 @@ from tests.parity.standing import standing_differences
 from tests.parity.user import open_user
 from tests.support.client import open_stdio
 from tests.support.scripted_anthropic import DONE, bash, call, directive
-from tests.support.world import BRIDGE, REPOSITORY
+from tests.support.world import BRIDGE, REPOSITORY, kill_all
 
 TURN_SECONDS = 90
 # The format of the output decides whether Claude asks the model for its thinking.
@@ -130,7 +130,8 @@ async def _run_plain(user):
         done = await user.world.run(
             *program, *_sandbox_flags(user), stdin=_prompt(user).encode(), cwd=user.cwd
         )
-    user.world.survivors()  # A notification may still be on its way.
+    # This waits for notifications. Plain Codex 0.149.1 also leaves an idle bwrap now and then.
+    kill_all(user.world.survivors())
     return observe(user, answered=done.returncode == 0), done.stdout + done.stderr
 
 

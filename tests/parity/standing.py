@@ -9,6 +9,7 @@ CODEX = {
     **dict.fromkeys(("tool collaboration.*", "tool multi_agent_v1.*"), GONE),
     **dict.fromkeys(("tool *list_agent_models", "section multi_agent_*"), GONE),
     "section payload text": GONE,
+    "tool tool_search": GONE,  # Codex 0.149.1 has it only to find those tools.
     # An approval would let a command leave the sandbox.
     "section Escalation Requests": (None, Row.NEVER_HOLDS),
 }
