@@ -97,6 +97,8 @@ class ConfigFile:
         except FileNotFoundError:
             return b""
         except OSError as error:
+            if self.path.is_dir() and not any(self.path.iterdir()):
+                return b""  # A writable turn holds a guarded name with an empty folder.
             raise self._fault(f"cannot be read ({error.strerror})") from None
 
     def _fault(self, problem: str) -> UsageError:

@@ -13,26 +13,24 @@ from mcp_agents.jobs.store import Store
 # Forks the real runtime once for each line of input, so that 100 deaths cost one import.
 OWNERS = """
 import os, pathlib, signal, sys, time, trio
-from mcp_agents import providers
-from mcp_agents.jobs.job import Plan
-from mcp_agents.jobs.runtime import Project, open_runtime
+from mcp_agents.jobs.engine import Plan
+from mcp_agents.jobs.runtime import open_runtime
 from mcp_agents.settings import Settings
-
-provider = providers.load("gemini")
+from mcp_agents.turns.outcome import Answered, Bound
+from mcp_agents.turns.project import Root
 
 async def work(job):
-    await job.bind_thread("thread")
-    await job.accept()
-    return job.id * 2000
+    job.emit(Bound("thread"))
+    await job.save()
+    job.emit(Answered(job.id * 2000))
 
 async def own(running):
-    project = Project(pathlib.Path.cwd())
-    async with open_runtime(provider, Settings(provider="gemini"), project) as runtime:
+    async with open_runtime(Settings(provider="gemini"), Root(pathlib.Path.cwd())) as runtime:
         while True:
             began = time.monotonic()
-            job = await runtime.jobs.start("test", Plan(work), background=True)
-            await job.wait_ended()
-            os.write(1, f"{job.id} {job.record.state} {job.stored}\\n".encode())
+            job = await runtime.engine.start(Plan(work=work, tool="test", background=True))
+            record = await job.wait_ended()
+            os.write(1, f"{job.id} {record.state} {len(record.outcome.warnings)}\\n".encode())
             os.write(running, b"%20f" % (time.monotonic() - began))
 
 for share in sys.stdin:  # of the time that one job takes on this machine, just now
@@ -56,8 +54,9 @@ def test_no_death_damages_the_store_or_loses_a_reported_result(world):
     with closing(sqlite3.connect(path)) as db:
         assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
     assert len(reported) >= 100
+    store = Store(path.parent, "gemini")
     for job_id, *ending in map(str.split, reported):
-        assert ending == ["completed", "True"]
-        assert trio.run(Store(path.parent).load, job_id).result == job_id * 2000
-    codes = {record.error and record.error["code"] for record in trio.run(Store(path.parent).heads)}
-    assert codes == {None, "test_outcome_unknown"}
+        assert ending == ["completed", "0"]
+        assert trio.run(store.load, job_id).result == job_id * 2000
+    heads, _ = trio.run(store.newest, 10_000, lambda record: True)
+    assert {each.error and each.error["code"] for each in heads} == {None, "gemini_outcome_unknown"}

@@ -157,10 +157,12 @@ async def test_ctrl_c_cancels_a_run_and_says_what_it_had_changed(world, agent):
     argv = [BRIDGE, "run", agent.provider, "--sandbox", "workspace-write", prompt]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     process = await trio.lowlevel.open_process(argv, cwd=world.project, env=world.env, **pipes)
+    with trio.fail_after(60):
+        assert (await process.stderr.receive_some()).strip() == b"$ touch made; sleep 1234"
     await until(lambda: (world.project / "made").exists())
     process.send_signal(signal.SIGINT)
-    printed = [b"".join([part async for part in pipe]) for pipe in (process.stdout, process.stderr)]
-    assert (await process.wait(), printed[0]) == (130, b"")
-    for expected in (b"$ touch made; sleep 1234", b"added    made", b"canceled"):
-        assert expected in printed[1]
-    assert b"[mcp-agents]" not in printed[1]
+    answer, notes = [
+        b"".join([part async for part in pipe]) for pipe in (process.stdout, process.stderr)
+    ]
+    assert (await process.wait(), answer) == (130, b"")
+    assert b"added    made" in notes and b"canceled" in notes and b"[mcp-agents]" not in notes

@@ -81,7 +81,9 @@ async def test_it_says_what_a_turn_would_get_and_what_is_left_out(world):
         assert re.search(f"^ok +{line}", done.stdout, re.MULTILINE), done.stdout
     assert not world.openai.requests and not world.anthropic.requests
     assert not world.git("status", "--porcelain", "--ignored")
-    assert "is not signed in" in str(await examine(world, {"ANTHROPIC_API_KEY": ""}))
+    (world.project / ".mcp.json").mkdir()  # So it is while a writable turn runs.
+    found = await examine(world, {"ANTHROPIC_API_KEY": ""})
+    assert set(found) == {"claude login"} and "is not signed in" in found["claude login"]["detail"]
 
 
 async def test_a_missing_and_an_old_cli(world):

@@ -19,7 +19,7 @@ async def claude_asks_codex(world):
     done = await world.run(
         "claude", "-p", "--allowedTools", "mcp__codex__codex", stdin=script.encode()
     )
-    assert '"jobs":[]' in done.stdout, done
+    assert '"title":"@final from Codex"' in done.stdout, done
     assert '"content":"from Codex"' in str(world.anthropic.requests[-1])
 
 

@@ -79,7 +79,9 @@ class Claude(Agent):
         return "none" if await sandbox.git_runs_programs(terms.top) else "filtered"
 
     @asynccontextmanager
-    async def _open_launch(self, terms: Terms, choice: Choice) -> AsyncIterator[Launch]:
+    async def _open_launch(
+        self, terms: Terms, choice: Choice, *, runs_commands: bool = True
+    ) -> AsyncIterator[Launch]:
         settings, shell = self._context.settings, await self._shell(terms)
 
         def make_plan() -> tuple[Setup, Plan]:
@@ -89,6 +91,8 @@ class Claude(Agent):
             return setup, confinement.confine(setup, terms, settings, shell)
 
         setup, plan = await trio.to_thread.run_sync(make_plan, abandon_on_cancel=True)
+        if not runs_commands:  # Placeholders would only be in the way of the user's own programs.
+            plan.placeholders = {folder: [] for folder in plan.placeholders}
         selection = models.select(choice, setup, settings)
         async with open_launch(self._context, terms, setup, plan, selection) as launch:
             yield launch
@@ -108,7 +112,7 @@ class Claude(Agent):
 
     async def inspect(self, terms: Terms, choice: Choice) -> Inspection:
         async with (
-            self._open_launch(terms, choice) as launch,
+            self._open_launch(terms, choice, runs_commands=False) as launch,
             open_session(launch, UNRECORDED) as session,
         ):
             greeting = msgspec.json.decode(await session.request("initialize"), type=Greeting)
