@@ -19,6 +19,8 @@ jobs:
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # The upgrade test runs release 1.0.1 from the history.
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
