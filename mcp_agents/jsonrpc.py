@@ -112,6 +112,7 @@ class Peer:
     def __init__(self, **envelope: str) -> None:
         self.outbox = Outbox()
         self.closed = False
+        self.reads = 0  # Frames that are dispatched while this stays the same came at one moment.
         self._envelope = envelope
         self._ids = itertools.count(1)
         self._pending: dict[RequestId | None, Pending] = {}
@@ -143,6 +144,7 @@ class Peer:
         """Dispatch until the stream ends. Raises `ValueError` if it stops making sense."""
         garbage = 0
         async for lines in jsonl.Batches(stream, jsonl.CHILD_LINE_LIMIT):
+            self.reads += 1
             for line in lines:
                 if isinstance(line, jsonl.Oversized):
                     if b'"method"' in line.head[:64] or not self._fail_oversized(line):

@@ -26,6 +26,12 @@ QUOTA_TIMEOUT = 2
 REST_SECONDS = 1  # Other bridges cannot continue the thread for this long.
 UNLOAD_TIMEOUT, UNLOAD_POLL = 15, 0.05
 INTERNAL_ERROR = -32603
+DELTAS = {
+    "item/agentMessage/delta",
+    "item/commandExecution/outputDelta",
+    "item/reasoning/summaryTextDelta",
+    "item/reasoning/textDelta",
+}
 # Nearly all of Codex's errors have one code, so only their words tell them apart.
 STILL_LOADED = re.compile("already has an active writer|is closing")
 BAD_CONFIG = re.compile(r"config\.toml|(load|invalid) config", re.IGNORECASE)
@@ -111,6 +117,7 @@ class AppServer:
         self._needed_files: dict[Path, object] = {}
         self._rate_limits: dict[str, Json] = {}
         self._unclaimed: deque[tuple[str, jsonrpc.Frame]] = deque(maxlen=256)
+        self._last_delta = 0, ""
         self._someone_rests = trio.Event()
         self._models: list[Json] | None = None
 
@@ -295,6 +302,11 @@ class AppServer:
     def on_frame(self, frame: jsonrpc.Frame) -> None:
         address = _ADDRESS.decode(frame.params)
         thread_id = (address and address.threadId) or ""
+        if frame.method in DELTAS:
+            # A delta only shows that its thread is alive, so one for each read is enough.
+            if (delta := (self.peer.reads, thread_id)) == self._last_delta:
+                return
+            self._last_delta = delta
         if frame.method in ("thread/closed", "thread/archived"):
             # News of an earlier unloading can come after the thread has been loaded again.
             if thread_id in self.loaded and self.loaded[thread_id].is_leaving:
