@@ -1,4 +1,4 @@
-"""A change of the user's applies to the next turn of a warm bridge, and to no running one."""
+"""A change of the user's applies to the next turn of a warm bridge, and lets a running one end."""
 
 import json
 from dataclasses import replace
@@ -81,13 +81,34 @@ async def test_a_new_login_provider_rule_and_instruction(agent):
             (world.root / "go").touch()
             first = await bridge.finish_call(running)
             assert not first.is_error, first
-            assert_facts(
-                user,
-                {"endpoint model": old.shows["endpoint model"], "made finished": True},
-                "endpoint gateway",
-            )
+            # Claude takes up a new stored login at once, so its endpoint has to go along.
+            kept, left = (new, "model") if agent == "claude" else (old, "gateway")
+            assert_facts(user, kept.shows | {"made finished": True}, f"endpoint {left}")
 
             user.model.requests.clear()
             reply = prompt_of(user, ["touch forbidden.mark"])
             await bridge.call(f"{agent}-reply", threadId=first["threadId"], prompt=reply)
             assert_facts(user, new.shows, "endpoint model", "made forbidden")
+
+
+@pytest.mark.linux
+async def test_a_claude_turn_that_follows_the_endpoint_keeps_its_other_settings():
+    old, new = USERS["claude"]
+    settings = {"env": old.settings["env"] | {"COLOUR": "green"}}
+    with open_user(replace(old, settings=settings)) as user:
+        world = user.world
+        user.adopt_settings()
+        steps = [WAIT, "touch $COLOUR.mark; touch ~/outside; cat ~/.claude/.credentials.json > got"]
+        turn = {"prompt": prompt_of(user, steps), "cwd": world.project}
+        async with world.bridge("--provider", "claude") as bridge:
+            running = await bridge.begin_call("claude", **turn, sandbox="workspace-write")
+            await until((world.project / "waiting").exists, 60)
+            user.case = replace(new, env={})
+            user.adopt_settings()
+            user.model.requests.clear()
+            await bridge.call("claude", prompt="Hello", cwd=world.project, sandbox="read-only")
+            (world.root / "go").touch()
+            assert not (await bridge.finish_call(running)).is_error
+        assert_facts(user, new.shows | {"made green": True}, "endpoint model")
+        assert not (world.home / "outside").exists()
+        assert (world.project / "got").read_text() == ""

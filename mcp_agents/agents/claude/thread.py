@@ -13,6 +13,7 @@ from mcp_agents.agents import events, program
 from mcp_agents.agents.api import Answer, Fork, Host, Origin, Prompt, Resume, TurnNotActive
 from mcp_agents.agents.claude import effective, failures, history, stream, turn
 from mcp_agents.agents.claude.confinement import NOBODY_TO_ASK
+from mcp_agents.agents.claude.endpoint import follow_endpoint
 from mcp_agents.agents.claude.launch import Launch, Session, open_session
 from mcp_agents.agents.claude.turn import Attempt
 from mcp_agents.errors import InvalidArguments
@@ -108,7 +109,11 @@ class ClaudeThread:
         """A task of its own holds the CLI, so that the answer need not wait for its exit."""
 
         async def hold(task_status: trio.TaskStatus[Session]) -> None:
-            async with open_session(self._launch, flags, [NOBODY_TO_ASK]) as session:
+            async with (
+                open_session(self._launch, flags, [NOBODY_TO_ASK]) as session,
+                open_companions() as companions,
+            ):
+                companions.start_soon(follow_endpoint, self._launch, session)
                 task_status.started(session)
                 await self._release.wait()
             self._released.set()

@@ -1,0 +1,56 @@
+"""Keeps a running turn's endpoint in step with the stored login.
+
+Claude Code reads that login again for each request. If the endpoint stayed as we handed it over,
+a login that its user made for the next endpoint would go to the last one.
+"""
+
+from contextlib import suppress
+
+import trio
+
+from mcp_agents.agents.claude.carried import Setup, read_setup
+from mcp_agents.agents.claude.launch import Launch, Session
+from mcp_agents.agents.claude.models import declined_variables
+from mcp_agents.errors import ToolError
+
+POLL_SECONDS = 0.1
+ENDPOINT_VARIABLES = ("ANTHROPIC_BASE_URL", "ANTHROPIC_CUSTOM_HEADERS")
+KEY_VARIABLES = {"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"}
+
+
+def _uses_stored_login(setup: Setup) -> bool:
+    has_key = any(map(setup.env.get, KEY_VARIABLES - set(declined_variables(setup))))
+    has_helper = any(source.raw.get("apiKeyHelper") for source in setup.applied)
+    return setup.record.has_login() and not (has_key or has_helper)
+
+
+def _endpoint(setup: Setup) -> dict[str, str]:
+    return {name: str(setup.env.get(name, "")) for name in ENDPOINT_VARIABLES}
+
+
+def _change_times(setup: Setup) -> list[int]:
+    times = []
+    for source in setup.applied:
+        with suppress(OSError):
+            times.append(source.file.stat().st_ctime_ns)
+    return times
+
+
+async def follow_endpoint(launch: Launch, session: Session) -> None:
+    """Run until cancelled. A turn that has a key keeps both its key and its endpoint."""
+    if not _uses_stored_login(launch.setup):
+        return
+    endpoint, seen = _endpoint(launch.setup), None
+    while True:
+        await trio.sleep(POLL_SECONDS)
+        if (times := _change_times(launch.setup)) == seen:
+            continue
+        seen = times
+        try:
+            setup = await trio.to_thread.run_sync(read_setup, launch.terms)
+        except ToolError:
+            continue  # The file is only half saved, and will change again.
+        if _uses_stored_login(setup) and _endpoint(setup) != endpoint:
+            endpoint = _endpoint(setup)
+            request = {"subtype": "apply_flag_settings", "settings": {"env": endpoint}}
+            session.send({"type": "control_request", "request_id": "endpoint", "request": request})
