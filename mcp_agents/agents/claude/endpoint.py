@@ -52,5 +52,4 @@ async def follow_endpoint(launch: Launch, session: Session) -> None:
             continue  # The file is only half saved, and will change again.
         if _uses_stored_login(setup) and _endpoint(setup) != endpoint:
             endpoint = _endpoint(setup)
-            request = {"subtype": "apply_flag_settings", "settings": {"env": endpoint}}
-            session.send({"type": "control_request", "request_id": "endpoint", "request": request})
+            session.send_request("apply_flag_settings", settings={"env": endpoint})

@@ -200,10 +200,13 @@ class Session:
             raise ToolError("result_too_large", message)
         return lines
 
-    async def request(self, subtype: str, **fields: object) -> bytes:
-        """Ask Claude Code itself. Only for before the first prompt."""
+    def send_request(self, subtype: str, **fields: object) -> None:
         request = {"subtype": subtype, **fields}
         self.send({"type": "control_request", "request_id": subtype, "request": request})
+
+    async def request(self, subtype: str, **fields: object) -> bytes:
+        """Ask Claude Code itself. Only for before the first prompt."""
+        self.send_request(subtype, **fields)
         skipped: list[bytes] = []
         while (lines := await self.receive()) is not None:
             for position, line in enumerate(lines):
