@@ -7,25 +7,34 @@ from mcp_agents import __version__, flags
 from mcp_agents.commands import COMMANDS
 
 
-def _dispatch(arguments: list[str]) -> int:
-    module = None
-    # What follows one of these flags is only its value.
+def _options_among(arguments: list[str]) -> set[str]:
+    """The arguments, less each one that is only the value of the flag before it."""
     valued = {name for name, flag in flags.FLAGS.items() if flag.value}
     pairs = zip(["", *arguments], arguments, strict=False)
-    asked = {word for previous, word in pairs if previous not in valued}
-    if arguments and arguments[0] in COMMANDS:
-        module = COMMANDS[arguments.pop(0)][0]
-    elif arguments and not arguments[0].startswith("-"):
-        raise flags.unknown(arguments[0], COMMANDS)
-    elif asked & {"--help", "-h"}:
-        module = "usage"
-    elif asked & {"--version", "-v"}:
+    return {word for previous, word in pairs if previous not in valued}
+
+
+def _run_command(module: str, arguments: list[str]) -> int:
+    import importlib
+
+    from mcp_agents.commands import output
+
+    output.outlast_readers()
+    return int(importlib.import_module(f"mcp_agents.commands.{module}").main(arguments))
+
+
+def _dispatch(arguments: list[str]) -> int:
+    if arguments and not arguments[0].startswith("-"):
+        command, *rest = arguments
+        if command not in COMMANDS:
+            raise flags.unknown(command, COMMANDS)
+        return _run_command(COMMANDS[command][0], rest)
+    options = _options_among(arguments)
+    if options & {"--help", "-h"}:
+        return _run_command("usage", arguments)
+    if options & {"--version", "-v"}:
         print(f"mcp-agents v{__version__}")
         return 0
-    if module:
-        import importlib
-
-        return int(importlib.import_module(f"mcp_agents.commands.{module}").main(arguments))
 
     from mcp_agents.commands import serve
 
@@ -41,5 +50,3 @@ def main() -> int:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # The reader has left, as in `mcp-agents result JOB | head`.
-        os._exit(0)

@@ -5,7 +5,7 @@ import os
 from urllib.parse import quote
 
 from mcp_agents import flags
-from mcp_agents.commands.usage import Parser
+from mcp_agents.commands.parser import Parser
 from mcp_agents.mcp import token
 
 

@@ -3,11 +3,10 @@
 import argparse
 
 from mcp_agents.commands import display, terminal
-from mcp_agents.commands.usage import Parser
+from mcp_agents.commands.parser import Parser
 from mcp_agents.jobs.requests import Cancel
 
 WAIT_SECONDS = 3
-REASON = "the user canceled the turn from the terminal"
 
 
 async def _cancel(options: argparse.Namespace, jobs: terminal.Jobs) -> None:
@@ -15,7 +14,8 @@ async def _cancel(options: argparse.Namespace, jobs: terminal.Jobs) -> None:
     if job.terminal:
         print(display.label(job), f"had already ended ({job.state})")
     else:
-        job, _ = await jobs.send(Cancel(job_id=job.id, why=REASON, seconds=WAIT_SECONDS))
+        request = Cancel(job_id=job.id, why=terminal.CANCEL_REASON, seconds=WAIT_SECONDS)
+        job, _ = await jobs.send(request)
         print(display.label(job), job.state)
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import trio
 
-from mcp_agents import flags, layout, workspace
+from mcp_agents import flags, workspace
 from mcp_agents.commands import display, terminal
-from mcp_agents.commands.cancel import REASON
-from mcp_agents.commands.usage import Parser
+from mcp_agents.commands.output import quieten_the_bridge
+from mcp_agents.commands.parser import Parser
 from mcp_agents.jobs import changes
 from mcp_agents.jobs.job import Job
 from mcp_agents.jobs.requests import Look
@@ -28,19 +28,16 @@ Start = Callable[[Runtime, str, Worktree], Awaitable[Job]]
 
 @asynccontextmanager
 async def open_runtime_of(store: Store, options: argparse.Namespace) -> AsyncIterator[Runtime]:
-    given = ["--provider", store.provider]
-    if store.provider == "codex" and options.codex_state_root:
-        given.append(f"--codex-state-root={options.codex_state_root}")
-    root = layout.repository_served(store.path.parent) or Path.cwd()
-    display.quieten_the_bridge()
-    async with open_runtime(flags.parse(given, os.environ), Root(root)) as runtime:
+    settings = terminal.settings_for(store, options.codex_state_root)
+    quieten_the_bridge()
+    async with open_runtime(settings, Root(terminal.repository_of(store))) as runtime:
         yield runtime
 
 
 async def see_through(job: Job) -> int:
     async def cancel_at_a_signal() -> None:
         await anext(signals)
-        job.cancel(REASON)
+        job.cancel(terminal.CANCEL_REASON)
 
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
         async with open_companions() as nursery:
@@ -55,7 +52,7 @@ def main_for_worktree(verb: str, about: str, start: Start, arguments: list[str])
         if options.job.startswith(BRANCH_PREFIX):
             worktree = await _on_branch(options.job)
             root = Root(Path(worktree.origin))
-            display.quieten_the_bridge()
+            quieten_the_bridge()
             async with open_runtime(flags.parse([], os.environ), root) as runtime:
                 return await see_through(await start(runtime, verb, worktree))
         head, store = await jobs.locate(options.job)

@@ -7,29 +7,29 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from mcp_agents import children, layout, workspace
+from mcp_agents import children, workspace
 from mcp_agents.commands import display, terminal
-from mcp_agents.commands.usage import Parser
+from mcp_agents.commands.parser import Parser, not_blank
 from mcp_agents.jobs.record import Record
 from mcp_agents.jobs.store import Store
 from mcp_agents.workspace.recording import MayRead, find_record
 
-PATH_HELP = "only this file or folder"
+COLOURS = {"+": 32, "-": 31, "@": 36, "d": 1}  # These are ANSI codes, by a line's first character.
 
 
-def _what_an_agent_may_read(job: Record, store: Store) -> MayRead:
-    from mcp_agents import flags  # A person's diff starts sooner without these.
-    from mcp_agents.turns import guard
+def _what_an_agent_may_read(job: Record, store: Store, codex_root: str | None) -> MayRead:
+    from mcp_agents.turns import guard  # A person's diff starts sooner without these.
     from mcp_agents.turns.threads import Policy
 
-    root = layout.repository_served(store.path.parent) or Path.cwd()
-    settings = flags.parse(["--provider", store.provider], os.environ)
+    root, settings = terminal.repository_of(store), terminal.settings_for(store, codex_root)
     return guard.terms_for(Policy(cwd=job.cwd or str(root)), root, settings).may_read
 
 
 async def _show(options: argparse.Namespace, jobs: terminal.Jobs) -> None:
     job, store = await jobs.locate(options.job)
-    may_read = None if terminal.is_a_person() else _what_an_agent_may_read(job, store)
+    may_read = None
+    if not terminal.is_a_person():
+        may_read = _what_an_agent_may_read(job, store, options.codex_state_root)
     paths = await from_the_top(job, options.paths)
     async with workspace.open_patch(job.id, paths, may_read) as patch:
         if sys.stdout.isatty():
@@ -54,14 +54,19 @@ async def from_the_top(job: Record, paths: Sequence[str]) -> list[str]:
 
 
 def _print_coloured(patch: str) -> None:
-    colours = {} if os.environ.get("NO_COLOR") else {"+": 32, "-": 31, "@": 36, "d": 1}
+    colours = {} if os.environ.get("NO_COLOR") else COLOURS
     for line in patch.split("\n")[:-1]:
         print(f"\x1b[{colours[line[0]]}m{line}\x1b[m" if line[:1] in colours else line)
+
+
+def add_job_and_paths(parser: Parser) -> None:
+    add = parser.add_argument
+    add("job", metavar="JOB", help=terminal.JOB_HELP)
+    add("paths", nargs="*", type=not_blank, metavar="PATH", help="only this file or folder")
 
 
 def main(arguments: list[str]) -> int:
     about = "Print what one job changed. Into a pipe or a file it goes as `git apply` needs it."
     parser = Parser("diff", about)
-    parser.add_argument("job", metavar="JOB", help=terminal.JOB_HELP)
-    parser.add_argument("paths", nargs="*", metavar="PATH", help=PATH_HELP)
+    add_job_and_paths(parser)
     return terminal.run(parser, arguments, _show)

@@ -1,7 +1,6 @@
 """Shows jobs on a terminal. No text of a model's can address the terminal itself."""
 
 import json
-import os
 import shlex
 import sys
 from collections.abc import Iterator
@@ -16,13 +15,6 @@ from mcp_agents.workspace import ChangedFile
 SHORT_ID = 8
 MAX_FILES = 50
 STYLES = {"running": "green", "waiting": "bold yellow", "canceling": "yellow", "failed": "red"}
-
-
-def quieten_the_bridge() -> None:
-    """The bridge's own lines on stderr are for an MCP client's log, and not for a person."""
-    sys.stderr = os.fdopen(os.dup(2), "w", errors="backslashreplace")
-    with open(os.devnull, "wb") as null:
-        os.dup2(null.fileno(), 2)
 
 
 def one_line(text: str) -> str:

@@ -10,10 +10,11 @@ from pathlib import Path
 import msgspec
 import trio
 
-from mcp_agents.commands import checks, codex_daemon, display, entry_checks
+from mcp_agents.commands import checks, codex_daemon, entry_checks
 from mcp_agents.commands.clients import CLIENTS, SCOPES, optional_entries
 from mcp_agents.commands.findings import Finding
-from mcp_agents.commands.usage import Parser, show
+from mcp_agents.commands.output import quieten_the_bridge, show
+from mcp_agents.commands.parser import Parser
 
 STYLES = {"ok": "green", "warn": "yellow", "fail": "bold red"}
 MARGIN = 26
@@ -50,7 +51,7 @@ def main(arguments: list[str]) -> int:
     parser = Parser("doctor")
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
     options = parser.parse(arguments)
-    display.quieten_the_bridge()
+    quieten_the_bridge()
     findings = trio.run(_examine)
     failures = sum(finding.status == "fail" for finding in findings)
     if options.json:

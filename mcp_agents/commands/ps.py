@@ -13,7 +13,7 @@ from rich.tree import Tree
 from mcp_agents import presence
 from mcp_agents.commands import display, terminal
 from mcp_agents.commands.display import duration, one_line
-from mcp_agents.commands.usage import Parser
+from mcp_agents.commands.parser import Parser
 from mcp_agents.jobs.record import Record
 from mcp_agents.jsonl import Json
 from supervisors import Node

@@ -1,16 +1,14 @@
 """`mcp-agents resume JOB`: open a job's thread in the agent's own interface, under its lease."""
 
 import argparse
-import os
 import signal
 import sys
-from pathlib import Path
 
 import trio
 
-from mcp_agents import flags, layout
 from mcp_agents.commands import display, terminal
-from mcp_agents.commands.usage import Parser
+from mcp_agents.commands.output import quieten_the_bridge
+from mcp_agents.commands.parser import Parser
 from mcp_agents.errors import ToolError
 from mcp_agents.jobs.runtime import open_runtime
 from mcp_agents.turns.project import Project, Root
@@ -42,12 +40,9 @@ async def _open(project: Project, thread_id: str, stderr: int) -> int:
 
 async def _resume(options: argparse.Namespace, given: list[str]) -> int:
     job, store = await terminal.Jobs(options.codex_state_root).locate(options.job)
-    if store.provider == "codex" and options.codex_state_root:
-        given = [*given, f"--codex-state-root={options.codex_state_root}"]
-    settings = flags.parse(["--provider", store.provider, *given], os.environ)
-    root = layout.repository_served(store.path.parent) or Path.cwd()
-    display.quieten_the_bridge()
-    async with open_runtime(settings, Root(root)) as runtime:
+    settings = terminal.settings_for(store, options.codex_state_root, given)
+    quieten_the_bridge()
+    async with open_runtime(settings, Root(terminal.repository_of(store))) as runtime:
         if not job.thread_id:
             display.fail(f"{display.label(job)} has no thread; see mcp-agents ps --all")
         if not runtime.driver.capabilities.terminal:
@@ -63,7 +58,7 @@ def main(arguments: list[str]) -> int:
     )
     parser = Parser("resume", about)
     parser.add_argument("job", metavar="JOB", help=terminal.JOB_HELP)
-    parser.add_argument("--codex-state-root", metavar="DIR", help="if the bridge was given one")
+    terminal.add_state_root(parser)
     try:
         return trio.run(_resume, *parser.parse_with_flags(arguments))
     except ToolError as error:

@@ -4,7 +4,6 @@ import argparse
 import os
 import shutil
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import trio
@@ -13,9 +12,10 @@ from mcp_agents import children, flags
 from mcp_agents.agents import registry
 from mcp_agents.agents.api import BaseBranch, Commit, Prompt, ReviewTarget
 from mcp_agents.commands import display, lifetime, review_report
+from mcp_agents.commands.output import quieten_the_bridge
+from mcp_agents.commands.parser import Parser
 from mcp_agents.commands.review_report import Opinion
 from mcp_agents.commands.run import follow
-from mcp_agents.commands.usage import Parser
 from mcp_agents.errors import ToolError
 from mcp_agents.flags import UsageError
 from mcp_agents.jobs.runtime import Order, open_runtime
@@ -109,15 +109,15 @@ async def _review(everyone: Sequence[Settings], order: Order, options: argparse.
             for settings, opinion in zip(everyone, opinions, strict=True):
                 nursery.start_soon(_consult, settings, order, opinion)
     finally:  # After Ctrl-C, a review that has ended is still worth reading.
-        with suppress(BrokenPipeError):  # A reader that leaves early must not open the gate.
-            if options.json:
-                display.print_json(review_report.as_data(opinions))
-            else:
-                review_report.show(opinions)
+        if options.json:
+            display.print_json(review_report.as_data(opinions))
+        else:
+            review_report.show(opinions)
+    for line in review_report.troubles(opinions):
+        review_report.show_note(line)
     status, reason = _status(opinions, options.fail_on)
-    with suppress(BrokenPipeError):
-        for line in [*review_report.troubles(opinions), *([f"failed: {reason}"] if reason else [])]:
-            review_report.show_note(line)
+    if reason:
+        review_report.show_note(f"failed: {reason}")
     return status
 
 
@@ -146,5 +146,5 @@ def main(arguments: list[str]) -> int:
     everyone = _settings(_agents(options.agents), given)
     prompt = Prompt(text=options.focus, review=_target(options))
     order = Order(tool="review", turn=TurnRequest(prompt=prompt, is_review=True), background=False)
-    display.quieten_the_bridge()
+    quieten_the_bridge()
     lifetime.run(everyone[0], lambda: _review(everyone, order, options))

@@ -3,7 +3,6 @@
 import argparse
 import os
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import trio
@@ -13,8 +12,8 @@ from mcp_agents.agents import registry
 from mcp_agents.agents.api import Choice, New, Prompt, Resume
 from mcp_agents.agents.terms import AS_CONFIGURED
 from mcp_agents.commands import display, lifetime, terminal
-from mcp_agents.commands.cancel import REASON
-from mcp_agents.commands.usage import Parser
+from mcp_agents.commands.output import quieten_the_bridge
+from mcp_agents.commands.parser import Parser, not_blank
 from mcp_agents.errors import ToolError
 from mcp_agents.flags import UsageError
 from mcp_agents.jobs.detach import start_detached
@@ -40,7 +39,7 @@ async def follow(job: Job, prefix: str = "") -> None:
                 display.note(prefix + line)
             said, command = record.commentary_end, record.command
     finally:
-        job.cancel(REASON)
+        job.cancel(terminal.CANCEL_REASON)
         with trio.CancelScope(shield=True):
             await job.wait_ended()
 
@@ -74,11 +73,10 @@ async def _see_through(job: Job, as_json: bool) -> int:
     try:
         await follow(job)
     finally:  # After Ctrl-C the user still needs to know what it has changed.
-        with suppress(BrokenPipeError):  # The same holds if the answer's reader has left.
-            if as_json:
-                display.print_json(views.whole(job.record))
-            else:
-                display.print_answer(job.record.result)
+        if as_json:
+            display.print_json(views.whole(job.record))
+        else:
+            display.print_answer(job.record.result)
         status = display.report(job.record)
     return status
 
@@ -122,7 +120,7 @@ def main(arguments: list[str]) -> int:
     add("agent", choices=list(registry.AGENTS), metavar="AGENT", help=", ".join(registry.AGENTS))
     add("prompt", nargs="?", metavar="PROMPT", help="default: read from stdin")
     add("--sandbox", choices=SANDBOXES, help="default: read-only")
-    add("--thread", metavar="ID", help="continue this thread")
+    add("--thread", type=not_blank, metavar="ID", help="continue this thread")
     add("--worktree", action="store_true", help="work on a copy of the checkout, to apply later")
     add("--detach", action="store_true", help="print the job's id, and leave it running")
     add("--model", metavar="NAME", help="default: your own")
@@ -131,5 +129,5 @@ def main(arguments: list[str]) -> int:
     options, given = parser.parse_with_flags(arguments)
     settings = flags.parse(["--provider", options.agent, *given], os.environ)
     order = Order(tool=f"run {options.agent}", turn=_turn(options), background=options.detach)
-    display.quieten_the_bridge()
+    quieten_the_bridge()
     lifetime.run(settings, lambda: _run_or_refuse(settings, order, options.json))

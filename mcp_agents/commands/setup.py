@@ -10,8 +10,9 @@ from mcp_agents import flags
 from mcp_agents.commands import clients, codex_daemon, skills
 from mcp_agents.commands.clients import CLIENTS, HEADER_KEYS, Client
 from mcp_agents.commands.config_file import ConfigFile
+from mcp_agents.commands.output import show
+from mcp_agents.commands.parser import Parser
 from mcp_agents.commands.skills import SkillFile
-from mcp_agents.commands.usage import Parser, show
 from mcp_agents.flags import UsageError
 from mcp_agents.jsonl import Json
 from mcp_agents.mcp import providers, token

@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,17 +10,19 @@ from pathlib import Path
 import msgspec
 import trio
 
-from mcp_agents import flags, presence, state
+from mcp_agents import flags, layout, presence, state
 from mcp_agents.agents.registry import AGENTS
 from mcp_agents.commands.display import fail
-from mcp_agents.commands.usage import Parser
+from mcp_agents.commands.parser import Parser
 from mcp_agents.errors import ToolError
 from mcp_agents.jobs import control, requests
 from mcp_agents.jobs.directory import Directory
 from mcp_agents.jobs.record import Record
 from mcp_agents.jobs.store import Store, stores_under
+from mcp_agents.settings import Settings
 
 SURVEY_SECONDS = 2  # All bridges are asked at once.
+CANCEL_REASON = "the user canceled the turn from the terminal"
 JOB_HELP = "a job's id, or enough of its start to tell it from the others"
 
 
@@ -79,13 +81,24 @@ class Jobs(Directory):
             for bridge in live.bridges:
                 store = Store(Path(bridge.state_dir), bridge.provider)
                 self._known[store.path.resolve()] = store
-            with suppress(ToolError):
-                if (found := await self.find(given))[1]:
-                    return found[0], found[1]
-            problem = f"no job's id starts with {given}" if given.strip() else "the id is empty"
-            fail("; ".join([problem, *live.problems, "see mcp-agents ps --all"]))
-        assert store
+            try:
+                head, store = await self.find(given)
+            except ToolError:
+                problem = f"no job's id starts with {given}" if given.strip() else "the id is empty"
+                fail("; ".join([problem, *live.problems, "see mcp-agents ps --all"]))
+        assert store  # Only an engine has jobs that are in no store.
         return head, store
+
+
+def settings_for(store: Store, codex_root: str | None, given: Sequence[str] = ()) -> Settings:
+    """Those of a runtime that works beside the jobs of `store`. `given` are further flags."""
+    if store.provider == "codex" and codex_root:
+        given = [*given, f"--codex-state-root={codex_root}"]
+    return flags.parse(["--provider", store.provider, *given], os.environ)
+
+
+def repository_of(store: Store) -> Path:
+    return layout.repository_served(store.path.parent) or Path.cwd()
 
 
 def is_a_person() -> bool:
@@ -96,13 +109,17 @@ def is_a_person() -> bool:
     return not any(map(os.environ.get, ("CLAUDECODE", "CODEX_THREAD_ID", "MCP_AGENTS_DEPTH")))
 
 
+def add_state_root(parser: Parser) -> None:
+    parser.add_argument("--codex-state-root", metavar="DIR", help="if the bridge was given one")
+
+
 def run(
     parser: Parser,
     arguments: list[str],
     command: Callable[[argparse.Namespace, Jobs], Awaitable[int | None]],
 ) -> int:
     """Parse the arguments and run the command. A `ToolError` becomes the exit status 1."""
-    parser.add_argument("--codex-state-root", metavar="DIR", help="if the bridge was given one")
+    add_state_root(parser)
     options = parser.parse(arguments)
     try:
         return trio.run(command, options, Jobs(options.codex_state_root)) or 0

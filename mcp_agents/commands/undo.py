@@ -3,8 +3,8 @@
 import argparse
 
 from mcp_agents.commands import changing, terminal
-from mcp_agents.commands.diff import PATH_HELP, from_the_top
-from mcp_agents.commands.usage import Parser
+from mcp_agents.commands.diff import add_job_and_paths, from_the_top
+from mcp_agents.commands.parser import Parser
 from mcp_agents.jobs.changes import start_undo
 
 
@@ -21,6 +21,5 @@ def main(arguments: list[str]) -> int:
         "changes. An undo is a job too, and can be undone."
     )
     parser = Parser("undo", about)
-    parser.add_argument("job", metavar="JOB", help=terminal.JOB_HELP)
-    parser.add_argument("paths", nargs="*", metavar="PATH", help=PATH_HELP)
+    add_job_and_paths(parser)
     return terminal.run(parser, arguments, _undo)

@@ -3,7 +3,7 @@
 import argparse
 
 from mcp_agents.commands import display, terminal
-from mcp_agents.commands.usage import Parser
+from mcp_agents.commands.parser import Parser
 from mcp_agents.jobs.record import Record
 from mcp_agents.jobs.requests import Look
 

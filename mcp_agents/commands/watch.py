@@ -11,7 +11,8 @@ from rich.text import Text
 
 from mcp_agents.commands import display, terminal
 from mcp_agents.commands.display import duration, label, one_line, state_of
-from mcp_agents.commands.usage import Parser
+from mcp_agents.commands.output import reader_has_left
+from mcp_agents.commands.parser import Parser
 from mcp_agents.jobs.record import Record
 from mcp_agents.jobs.requests import Look
 
@@ -65,8 +66,8 @@ def _new_requests(job: Record, known: set[str]) -> Iterator[str]:
 
 
 async def _views(only: Record | None) -> AsyncIterator[View]:
-    """They come without end, or until the one job has ended."""
-    while True:
+    """They come until their reader has left, or the one job has ended."""
+    while not reader_has_left():
         live = await terminal.survey(only.owner if only else None)
         jobs = [each for each in live.running if not only or each[0].id == only.id]
         if only and not jobs and not live.problems:
@@ -106,7 +107,8 @@ async def _watch(options: argparse.Namespace, jobs: terminal.Jobs) -> int:
                 live.update(render(view, console), refresh=True)
     else:
         await _log_what_is_new(only)
-    assert only  # Without a job, only Ctrl-C ends the views.
+    if not only:
+        return 0
     job = await jobs.look(Look(job_id=only.id))
     print(f"{label(job)} {job.state}; see mcp-agents result {label(job)}")
     return 0 if job.state == "completed" else 1

@@ -5,7 +5,7 @@ import time
 
 from mcp_agents import workspace
 from mcp_agents.commands import display
-from mcp_agents.commands.usage import Parser
+from mcp_agents.commands.parser import Parser
 from mcp_agents.workspace.worktrees import Ledger, last_changed
 
 HEADINGS = ("BRANCH", "AGE", "STATE", "CHECKOUT", "TASK")

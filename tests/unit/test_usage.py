@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from mcp_agents import cli, flags
-from mcp_agents.commands import serve, setup, usage
+from mcp_agents.commands import diff, run, serve, setup, undo, usage
 from mcp_agents.settings import Settings
 
 
@@ -31,3 +31,12 @@ def test_a_flags_value_is_never_taken_for_help_or_version(monkeypatch):
     for goal in ("-v", "--help"):
         monkeypatch.setattr(sys, "argv", ["mcp-agents", "--goal", goal])
         assert cli.main() == goal
+
+
+@pytest.mark.parametrize(
+    ("command", "arguments"),
+    [(run, ["codex", "--thread", "", "Go on"]), (undo, ["job", ""]), (diff, ["job", ""])],
+)
+def test_an_empty_thread_or_path_is_refused(command, arguments):
+    with pytest.raises(flags.UsageError, match="is empty"):
+        command.main(arguments)
