@@ -13,11 +13,13 @@ import trio
 from mcp_agents.commands import lifetime
 from mcp_agents.jobs import control
 from mcp_agents.jobs.detach import Assignment
+from mcp_agents.jobs.directory import keep_findable
 from mcp_agents.jobs.requests import Response
 from mcp_agents.jobs.runtime import open_runtime
 from mcp_agents.mcp import notify
 from mcp_agents.settings import Settings
 from mcp_agents.turns.project import Root
+from supervisors import open_companions
 
 
 async def _own(assignment: Assignment, settings: Settings, sock: socket.socket) -> None:
@@ -32,7 +34,9 @@ async def _own(assignment: Assignment, settings: Settings, sock: socket.socket) 
         async with trio.SocketStream(trio.socket.from_stdlib_socket(sock)) as stream:
             delivered = await control.answer(stream, start)
         if delivered:  # Otherwise nobody has the job's id, and leaving cancels it.
-            await runtime.engine.wait_unneeded()
+            async with open_companions() as nursery:
+                nursery.start_soon(keep_findable, runtime.engine)
+                await runtime.engine.wait_unneeded()
 
 
 def main() -> None:

@@ -17,7 +17,7 @@ from mcp_agents.errors import ToolError
 from mcp_agents.jobs.requests import JobRequest, Response, Survey
 from supervisors import Child, Supervisor, open_companions, open_supervisor
 
-PATIENCE = 5  # A healthy runtime may take this many seconds more than it was asked to wait.
+REPLY_SECONDS = 5  # A healthy runtime may take this much longer than it was asked to wait.
 AnyRequest = JobRequest | Survey
 
 
@@ -87,13 +87,13 @@ async def exchange(stream: trio.SocketStream, request: object) -> Response:
 
 async def ask(name: str, request: AnyRequest) -> Response:
     """Raises `Unreachable`, or `ToolError` if the runtime refuses or does not answer."""
-    with trio.move_on_after(PATIENCE + request.seconds):
+    with trio.move_on_after(REPLY_SECONDS + request.seconds):
         try:
             sock = _open_socket(name, socket.socket.connect)
         except (FileNotFoundError, ConnectionRefusedError):
             raise Unreachable from None
         except OSError:
-            pass
+            pass  # Its queue of connections is full, for one.
         else:
             return await exchange(trio.SocketStream(trio.socket.from_stdlib_socket(sock)), request)
     raise unresponsive(name)

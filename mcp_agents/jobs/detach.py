@@ -1,6 +1,7 @@
 """Hands a turn to a process of its own, which outlives this bridge and exits when the job ends."""
 
 import sys
+from contextlib import suppress
 
 import trio
 from msgspec import Struct
@@ -40,12 +41,11 @@ async def start_detached(
             "agent; call again without detach",
         )
     assignment = Assignment(vars(settings), str(root.path), root.is_boundary, order, stage, caller)
-    with trio.move_on_after((settings.timeout or runtime.driver.timeout) + control.PATIENCE):
-        try:
-            if record := (await control.exchange(spawn_independent(OWNER), assignment)).record:
-                return record
-        except control.Unreachable:
-            pass
+    limit = (settings.timeout or runtime.driver.timeout) + control.REPLY_SECONDS
+    with trio.move_on_after(limit), suppress(control.Unreachable):
+        if record := (await control.exchange(spawn_independent(OWNER), assignment)).record:
+            runtime.jobs.remember(record)
+            return record
     raise ToolError(
         runtime.driver.code("outcome_unknown"),
         f"the job's owner ended before it answered; look for the job with {runtime.name}-jobs "

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import trio
 
+from mcp_agents import presence
 from mcp_agents.errors import ToolError
 from mcp_agents.jobs import control, requests
 from mcp_agents.jobs.engine import Engine
@@ -13,7 +14,10 @@ from mcp_agents.jobs.requests import JobRequest, Look, Response
 from mcp_agents.jobs.store import RETENTION_DAYS, Store
 
 OWNER_RETRIES = 100
+RETRY_SECONDS = control.REPLY_SECONDS / OWNER_RETRIES
+UPKEEP_SECONDS = 2  # This must be well within the time that the retries take.
 MAX_CANDIDATES = 10
+Found = tuple[Record, Store | None]
 
 
 class Directory:
@@ -29,14 +33,41 @@ class Directory:
         self._engine = engine
         self._sees = sees
         self._last_loaded: Record | None = None
+        self._seen_running: set[str] = set()
 
-    async def find(self, given: str) -> tuple[Record, Store | None]:
+    def remember(self, record: Record) -> None:
+        """Note whether the job runs, in case it goes missing: see `keep_findable`."""
+        if record.terminal:
+            self._seen_running.discard(record.id)
+        else:
+            self._seen_running.add(record.id)
+
+    async def find(self, given: str) -> Found:
         """The head of the one job whose id starts so, and its store unless this runtime has it."""
         prefix = given.strip().lower()
+        found: dict[str, Found] = {}
+        if prefix:
+            found = await self._starting_with(prefix) or await self._await_return(prefix)
+        if len(found) > 1:
+            candidates = ", ".join(sorted(found)[:MAX_CANDIDATES])
+            message = f"{prefix} could be any of {candidates}; give more of the id"
+            raise ToolError("job_id_ambiguous", message, jobId=given[:100])
+        if not found:
+            message = f"no such job here, or it ended over {RETENTION_DAYS} days ago; check the id"
+            raise ToolError("job_not_found", message, jobId=given[:100])
+        ((head, store),) = found.values()
+        if store:
+            self.remember(head)
+        return head, store
+
+    async def _starting_with(self, prefix: str) -> dict[str, Found]:
+        """A store that cannot be read is an error only if nothing is found elsewhere."""
         own = (record for record in self._own() if record.id.startswith(prefix))
-        found: dict[str, tuple[Record, Store | None]] = {each.id: (each, None) for each in own}
+        found: dict[str, Found] = {each.id: (each, None) for each in own}
+        if prefix in found:
+            return found
         trouble = None
-        for store in await self._stores() if prefix and prefix not in found else ():
+        for store in await self._stores():
             try:
                 heads = await store.starting_with(prefix, MAX_CANDIDATES)
             except ToolError as error:
@@ -45,14 +76,19 @@ class Directory:
             found = {head.id: (head, store) for head in heads if self._sees(head)} | found
             if prefix in found:
                 break
-        if len(found) > 1:
-            candidates = ", ".join(sorted(found)[:MAX_CANDIDATES])
-            message = f"{prefix} could be any of {candidates}; give more of the id"
-            raise ToolError("job_id_ambiguous", message, jobId=given[:100])
-        if not found or not prefix:
-            message = f"no such job here, or it ended over {RETENTION_DAYS} days ago; check the id"
-            raise trouble or ToolError("job_not_found", message, jobId=given[:100])
-        return found.popitem()[1]
+        if trouble and not found:
+            raise trouble
+        return found
+
+    async def _await_return(self, prefix: str) -> dict[str, Found]:
+        """Give the owner of a job that ran a moment ago the time to store it again."""
+        if missing := {job_id for job_id in self._seen_running if job_id.startswith(prefix)}:
+            for _ in range(OWNER_RETRIES):
+                await trio.sleep(RETRY_SECONDS)
+                if found := await self._starting_with(prefix):
+                    return found
+            self._seen_running -= missing
+        return {}
 
     async def send(self, request: JobRequest) -> tuple[Record, Response]:
         """The job as it is afterwards. One that has ended is whole, and nothing is done to it."""
@@ -70,7 +106,7 @@ class Directory:
                     return response.record, response
                 continue  # It has ended and been stored since we found it.
             # Only its lock says whether the owner has ended, and the store looks at that.
-            await trio.sleep(control.PATIENCE / OWNER_RETRIES)
+            await trio.sleep(RETRY_SECONDS)
         raise control.unresponsive(head.owner)
 
     async def look(self, look: Look) -> Record:
@@ -109,3 +145,19 @@ class Directory:
 
     def _own(self) -> list[Record]:
         return [job.snapshot() for job in self._engine.all()] if self._engine else []
+
+
+async def keep_findable(engine: Engine) -> None:
+    """Store the running jobs again whenever somebody has deleted the state directory.
+
+    Nobody else could otherwise see, await or cancel them. A save also restores the lock and socket.
+    """
+    while True:
+        await trio.sleep(UPKEEP_SECONDS)
+        with suppress(ToolError):  # The save of a job's final state will report the trouble.
+            stored = set()
+            if presence.is_alive(engine.owner):
+                stored = {head.id for head in await engine.store.unfinished()}
+            for job in engine.working():
+                if not (job.concluding or job.id in stored):
+                    await engine.save(job)

@@ -28,7 +28,7 @@ T = TypeVar("T")
 VERSION = 2
 RETENTION_DAYS = 30
 RETENTION = RETENTION_DAYS * 24 * 3600
-BUSY_TIMEOUT = 5
+BUSY_SECONDS = 5
 # The long columns come last, so that a listing never reads them. A job is `presumed` to have ended
 # when somebody else found its owner gone, and then the owner's own word still replaces that.
 SCHEMA = (
@@ -161,10 +161,18 @@ class Store:
             raise ToolError("job_store_unavailable", message) from None
 
     def _run(self, operation: Callable[[sqlite3.Connection], T]) -> T:
+        try:
+            return self._run_once(operation)
+        except (sqlite3.OperationalError, FileNotFoundError):
+            if self.path.exists():
+                raise
+        return self._run_once(operation)  # The state directory was deleted under the first try.
+
+    def _run_once(self, operation: Callable[[sqlite3.Connection], T]) -> T:
         if not self.path.exists():
             state.private_dir(self.path.parent)
             os.close(os.open(self.path, os.O_CREAT, 0o600))  # SQLite would make it 0644.
-        with closing(sqlite3.connect(self.path, timeout=BUSY_TIMEOUT)) as db, db:
+        with closing(sqlite3.connect(self.path, timeout=BUSY_SECONDS)) as db, db:
             db.execute("PRAGMA secure_delete = ON")
             if _version(db) != VERSION:
                 self._upgrade(db)

@@ -12,10 +12,11 @@ import pytest
 import trio
 
 from mcp_agents import presence, state
-from mcp_agents.jobs import store
+from mcp_agents.jobs import directory, store
 from mcp_agents.jobs.record import Record
 from mcp_agents.turns.outcome import Answered, Changed
 from mcp_agents.workspace import ChangedFile
+from supervisors import open_companions
 
 DAY = 24 * 3600
 
@@ -108,6 +109,38 @@ async def test_a_result_is_stored_though_the_state_was_deleted_under_its_job(
             assert (await other.tool("result", job))["text"] == "kept"
             later = await owner.start("sleep 100")
             assert (await other.tool("status", later, cursor=0, wait_ms=0))["state"] == "running"
+
+
+async def test_a_wait_in_another_bridge_outlasts_the_deletion_of_the_state(
+    open_bridge, autojump_clock
+):
+    async with open_bridge() as owner, open_bridge() as other, open_companions() as nursery:
+        job = await owner.start("sleep 100\nanswer kept")
+        nursery.start_soon(directory.keep_findable, owner.engine)
+        assert (await other.tool("status", job, cursor=0, wait_ms=0))["state"] == "running"
+        shutil.rmtree(state.state_root())
+        assert (await other.finish(job))["text"] == "kept"
+
+
+async def test_a_job_that_nobody_stores_again_is_awaited_only_once(open_bridge, autojump_clock):
+    async with open_bridge() as bridge:
+        bridge.runtime.jobs.remember(Record(id="lost", tool="toy-start", owner="1-x", created=0))
+        for job_id, elapsed in (("other", 0), ("lost", 5), ("lost", 5)):
+            assert (await bridge.refusal("result", jobId=job_id))["code"] == "job_not_found"
+            assert trio.current_time() == pytest.approx(elapsed)
+
+
+async def test_a_result_is_stored_though_the_state_is_deleted_in_mid_save(tmp_path, monkeypatch):
+    def delete_and_write(*arguments):
+        monkeypatch.undo()
+        shutil.rmtree(tmp_path / "state")
+        store._write(*arguments)
+
+    monkeypatch.setattr(store, "_write", delete_and_write)
+    jobs = store.Store(tmp_path / "state", "toy")
+    fields = {"tool": "toy-start", "owner": "1-x", "created": 0, "state": "completed"}
+    await jobs.save(Record(id="job", result="kept", **fields))
+    assert (await jobs.load("job")).result == "kept"
 
 
 async def test_the_owners_result_replaces_a_guess_that_it_had_died(open_bridge, autojump_clock):
