@@ -51,14 +51,14 @@ def _agents(given: str | None) -> list[str]:
 
 def _settings(agents: Sequence[str], given: Sequence[str]) -> list[Settings]:
     """Each agent gets the bridge's flags that it takes."""
-    takers = {flag.name: group.providers for group in flags.GROUPS for flag in group.flags}
     own: dict[str, list[str]] = {agent: [] for agent in agents}
     for word in given:
         name = word.partition("=")[0]
         if name in MODEL_FLAGS and len(agents) > 1:
             raise UsageError(f"{name} names one agent's models; choose that agent with --with")
         # A flag that none of them takes goes to all, and is refused in the usual words.
-        for agent in [each for each in agents if each in takers[name]] or agents:
+        takers = [agent for agent in agents if agent in flags.FLAGS[name].providers]
+        for agent in takers or agents:
             own[agent].append(word)
     return [flags.parse(["--provider", agent, *own[agent]], os.environ) for agent in agents]
 

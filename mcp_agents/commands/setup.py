@@ -36,18 +36,24 @@ def _merged(old: list[object] | None, new: list[str]) -> list[object]:
 
 def _bridge_flags(client: Client, old: Json, given: list[str]) -> list[str]:
     """The user's earlier flags stay unless given anew: one of them may be what limits the agent."""
-    new = [each for each in flags.split(given) if client.provider in flags.providers_of(each[0])]
-    replaced = {flag.setting for flag, _, _ in new}
-    earlier = [] if "url" in old else list(flags.split(client.flags(old)))
-    kept = [each for each in earlier if each[0].setting not in replaced]
-    words = [word for _, _, spelling in (*kept, *new) for word in spelling]
-    is_named = any(flag.name == "--provider" for flag, _, _ in kept)
-    return words if is_named else ["--provider", client.provider, *words]
+    earlier = [] if "url" in old else client.flags(old)
+    new_words, replaced = [], set()
+    for flag, _, spelling in flags.split(given):
+        if client.provider in flag.providers:
+            new_words += spelling
+            replaced.add(flag.setting)
+    kept_words, is_named = [], False
+    for flag, _, spelling in flags.split(earlier):
+        if flag.setting not in replaced:
+            kept_words += spelling
+            is_named |= flag.name == "--provider"
+    naming = [] if is_named else ["--provider", client.provider]
+    return [*naming, *kept_words, *new_words]
 
 
 def _check_given_flags(given: list[str], chosen: list[Client]) -> None:
     for flag, _, _ in flags.split(given):
-        takers = {client.provider for client in chosen} & set(flags.providers_of(flag))
+        takers = {client.provider for client in chosen} & set(flag.providers)
         if flag.name in ("--provider", "--transport", "--http-port", "--http-token-file"):
             raise UsageError(f"{flag.name} cannot follow --; see mcp-agents setup --help")
         if not takers:

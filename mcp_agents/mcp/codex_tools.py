@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 import msgspec
 from msgspec import Meta
 
+from mcp_agents.flags import MAX_GOAL
 from mcp_agents.jobs.runtime import Runtime
 from mcp_agents.jsonl import Json, as_json
 from mcp_agents.mcp.history_tools import as_reply
 from mcp_agents.mcp.tool import Arguments, Call, Count, Reply, Text, Tool
-from mcp_agents.mcp.turn_tools import MAX_GOAL
 from mcp_agents.mcp.views import present
 from mcp_agents.turns.project import KnownThread
 from mcp_agents.turns.request import terms_for

@@ -8,6 +8,7 @@ from msgspec import Meta
 from mcp_agents import log
 from mcp_agents.agents.api import Choice, Driver, Fork, New, Prompt, Resume
 from mcp_agents.agents.terms import AS_CONFIGURED
+from mcp_agents.flags import MAX_GOAL
 from mcp_agents.jobs.runtime import Runtime, Stage
 from mcp_agents.jsonl import Json, as_json
 from mcp_agents.mcp import calls
@@ -16,7 +17,6 @@ from mcp_agents.mcp.tool import AbsolutePath, Arguments, Call, Reply, Text, Tool
 from mcp_agents.settings import SANDBOXES
 from mcp_agents.turns.request import TurnRequest
 
-MAX_GOAL = 4000
 MAX_TIMEOUT_MS = 2**31 - 1
 SANDBOX_MEANINGS = {
     "read-only": "read-only runs commands but changes nothing",
@@ -60,9 +60,8 @@ class NewThread(Task, kw_only=True):
     worktree: InWorktree = False
 
     def request(self) -> TurnRequest:
-        images, schema = self.images or [], self.outputSchema
         return TurnRequest(
-            prompt=Prompt(text=self.prompt, images=images, schema=schema, goal=self.goal),
+            prompt=_prompt_of(self),
             origin=Fork(self.forkFrom) if self.forkFrom else New(),
             cwd=self.cwd,
             sandbox=self.sandbox,
@@ -81,9 +80,12 @@ class FollowUp(Arguments):
     notify: Notify = False
 
     def request(self) -> TurnRequest:
-        images, schema = self.images or [], self.outputSchema
-        prompt = Prompt(text=self.prompt, images=images, schema=schema, goal=self.goal)
-        return TurnRequest(prompt=prompt, origin=Resume(self.threadId))
+        return TurnRequest(prompt=_prompt_of(self), origin=Resume(self.threadId))
+
+
+def _prompt_of(asked: NewThread | FollowUp) -> Prompt:
+    images, schema = asked.images or [], asked.outputSchema
+    return Prompt(text=asked.prompt, images=images, schema=schema, goal=asked.goal)
 
 
 def fitted_to(driver: Driver, conventions: Conventions, *, blocking: bool) -> dict[str, Any]:
@@ -174,10 +176,12 @@ class QuestionTool(Tool[Question]):
     def parse(self, given: Json) -> Question:
         if ignored := sorted(given.keys() - {"prompt", "timeout_ms"}):
             log(f"{self.name} ignores these arguments: {ascii(ignored)[:200]}")
-        kept = {"timeout_ms": ms} if type(ms := given.get("timeout_ms")) is int else {}
-        if (prompt := given.get("prompt")) is None:
-            return super().parse(kept)
-        return super().parse(kept | {"prompt": prompt if type(prompt) is str else as_json(prompt)})
+        kept: Json = {}
+        if type(milliseconds := given.get("timeout_ms")) is int:
+            kept["timeout_ms"] = milliseconds
+        if (prompt := given.get("prompt")) is not None:
+            kept["prompt"] = prompt if type(prompt) is str else as_json(prompt)
+        return super().parse(kept)
 
 
 def question_tool(name: str, description: str, limit: float | None = None) -> QuestionTool:

@@ -1,108 +1,34 @@
-"""The command line and the environment, turned into settings.
-
-The parser, `--help` and the manual's page all come from the one table here. This runs before the
-first answer of every launch, so it is a table and a loop: argparse would cost a fifth of the
-start-up time. Imports that few launches need are made where they are used.
-"""
+"""Every flag and variable. The parser, `--help` and the manual's page all come from this table."""
 
 from __future__ import annotations
 
-import os
-
-from mcp_agents import log
 from mcp_agents.agents.registry import AGENTS
+from mcp_agents.flags.values import (
+    absolute_path,
+    boolean,
+    choice,
+    command,
+    integer,
+    names,
+    positive_seconds,
+    seconds,
+    strings,
+    viewport,
+    word,
+)
 from mcp_agents.settings import SANDBOXES, Settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+    from collections.abc import Callable
 
-MAX_MILLISECONDS = 2**31 - 1
-
-
-class UsageError(Exception):
-    pass
-
-
-def require(condition: object, expected: str) -> None:
-    if not condition:
-        raise ValueError(expected)
-
-
-def choice(*choices: str) -> Callable[[str], str]:
-    def parse(text: str) -> str:
-        require(text in choices, "one of " + ", ".join(choices))
-        return text
-
-    return parse
-
-
-def integer(low: int, high: float = float("inf")) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        bounds = f"from {low}" + (f" to {high}" if high < float("inf") else " up")
-        require(text.isdecimal() and low <= int(text) <= high, f"a whole number {bounds}")
-        return int(text)
-
-    return parse
-
-
-def seconds(text: str) -> float:
-    require(text.replace(".", "", 1).isdecimal(), "a number of seconds, 0 or more")
-    return float(text)
-
-
-def positive_seconds(text: str) -> float:
-    require(text.replace(".", "", 1).isdecimal() and float(text), "a number of seconds above 0")
-    return float(text)
-
-
-def boolean(text: str) -> bool:
-    return choice("true", "false")(text) == "true"
-
-
-def word(text: str) -> str:
-    require(text.strip(), "some text")
-    return text
-
-
-def names(text: str) -> tuple[str, ...]:
-    found = tuple(name.strip() for name in text.split(","))
-    require(all(found), "names separated by commas")
-    return found
-
-
-def absolute_path(text: str) -> str:
-    require(os.path.isabs(text), "an absolute path")
-    return text
-
-
-def viewport(text: str) -> str:
-    sides = text.split("x")
-    valid = len(sides) == 2 and all(s.isascii() and s.isdigit() and s[0] != "0" for s in sides)
-    require(valid, "WIDTHxHEIGHT, such as 1440x900")
-    return text
-
-
-def strings(text: str, split: Callable[[str], list[str]] = lambda text: [text]) -> tuple[str, ...]:
-    import json
-
-    try:
-        found = json.loads(text) if text.lstrip().startswith("[") else split(text)
-    except ValueError:
-        found = []
-    valid = found and all(isinstance(item, str) and item for item in found)
-    require(valid, "text with balanced quotes, or a JSON array of non-empty strings")
-    return tuple(found)
-
-
-def command(text: str) -> tuple[str, ...]:
-    import shlex
-
-    return strings(text, shlex.split)
+MAX_GOAL = 4000
 
 
 class Flag:
     """`default` is in words, for a setting whose default is None. `value` is "" for a switch."""
+
+    providers: tuple[str, ...]  # Its group sets those that obey it.
 
     def __init__(
         self,
@@ -128,6 +54,8 @@ class Flag:
 class Group:
     def __init__(self, title: str, providers: tuple[str, ...], *flags: Flag) -> None:
         self.title, self.providers, self.flags = title, providers, flags
+        for flag in flags:
+            flag.providers = providers
 
 
 PROVIDERS = (*AGENTS, "browser")
@@ -205,7 +133,11 @@ GROUPS = (
             "Only gives a warning: each call names its sandbox",
             default="none",
         ),
-        Flag("--goal TEXT", str, "A standing objective for new threads, of up to 4000 characters"),
+        Flag(
+            "--goal TEXT",
+            str,
+            f"A standing objective for new threads, of up to {MAX_GOAL} characters",
+        ),
         Flag(
             "--codex-workspace-network BOOL",
             boolean,
@@ -372,113 +304,3 @@ MILLISECOND_VARIABLES = {
         "codex-legacy: for a reply, once its turn has ended",
     ),
 }
-
-
-def unknown(argument: str, known: Iterable[str]) -> UsageError:
-    import difflib
-
-    close = difflib.get_close_matches(argument.partition("=")[0], list(known), n=1)
-    hint = f"did you mean {close[0]}?" if close else "see mcp-agents --help"
-    return UsageError(f"unknown option: {argument} ({hint})")
-
-
-def _convert(flag: Flag, text: str, source: str) -> object:
-    try:
-        return flag.parse(text)
-    except ValueError as error:
-        raise UsageError(f"{source} must be {error}") from None
-
-
-def split(arguments: Sequence[str]) -> Iterator[tuple[Flag, str, list[str]]]:
-    """Each flag with the text of its value, and the words that it was given in."""
-    remaining = iter(arguments)
-    for argument in remaining:
-        name, equals, inline = argument.partition("=")
-        if not (flag := FLAGS.get(name)):
-            raise unknown(argument, [*FLAGS, "--help", "--version"])
-        if equals or not flag.value:
-            yield flag, inline if equals else "true", [argument]
-        elif (text := next(remaining, None)) is not None:
-            yield flag, text, [argument, text]
-        else:
-            raise UsageError(f"{name} needs a value")
-
-
-def providers_of(flag: Flag) -> tuple[str, ...]:
-    return next(group.providers for group in GROUPS if flag in group.flags)
-
-
-def _read_arguments(arguments: Sequence[str]) -> dict[str, object]:
-    given: dict[str, object] = {}
-    patterns: list[object] = []
-    for flag, text, _ in split(arguments):
-        given[flag.name] = value = _convert(flag, text, flag.name)
-        if flag.name == REPEATABLE and isinstance(value, tuple):
-            patterns += value
-            given[flag.name] = tuple(patterns)
-    return given
-
-
-def _read_milliseconds(environ: Mapping[str, str], provider: object) -> dict[str, object]:
-    values: dict[str, object] = {}
-    for variable, (setting, _) in MILLISECOND_VARIABLES.items():
-        if provider not in CODEXES and setting != "progress_interval":
-            continue
-        text = environ.get(variable, "").strip()
-        if text.isdecimal() and int(text) <= MAX_MILLISECONDS:
-            least = 1 if setting == "init_timeout" else 0
-            values[setting] = max(int(text), least) / 1000
-        elif text:
-            log(f"WARNING: {variable} must be a whole number of milliseconds; using the default")
-    return values
-
-
-def parse(arguments: Sequence[str], environ: Mapping[str, str]) -> Settings:
-    """A flag that the provider would not obey is refused. Other providers' variables are not."""
-    given = _read_arguments(arguments)
-    provider = given.get("--provider", Settings.provider)
-    values = _read_milliseconds(environ, provider)
-    for group in GROUPS:
-        for flag in group.flags:
-            if flag.name in given and provider not in group.providers:
-                takers = ", ".join(group.providers)
-                raise UsageError(f"{flag.name} is only for --provider {takers}; remove it")
-            if flag.name in given:
-                values[flag.setting] = given[flag.name]
-            elif provider in group.providers and (text := environ.get(flag.variable)):
-                values[flag.setting] = _convert(flag, text, flag.variable)
-    settings = Settings(**values)
-    if problem := _conflict(settings, environ):
-        raise UsageError(problem)
-    return settings
-
-
-def idle_flags(settings: Settings) -> list[str]:
-    """A warning for each flag that the original also accepted, but that does nothing here."""
-    given, warnings = vars(settings), []
-    if "sandbox_mode" in given:
-        warnings.append("--sandbox_mode has no effect; --max-sandbox limits what calls may ask for")
-    if settings.transport == "stdio" and given.keys() & {"http_port", "http_runtime_idle_timeout"}:
-        warnings.append("the HTTP daemon's flags have no effect without --transport http")
-    return warnings
-
-
-def _conflict(settings: Settings, environ: Mapping[str, str]) -> str | None:
-    provider = settings.provider
-    if settings.transport == "http" and provider in ("browser", "codex-legacy"):
-        return f"--provider {provider} works only with --transport stdio"
-    if settings.approval_policy == "on-failure" and provider != "codex-legacy":
-        return "Codex has dropped --approval_policy on-failure; use on-request"
-    if settings.model and settings.allowed_models and settings.model not in settings.allowed_models:
-        return "--model must be one of --allowed-models"
-    if len(settings.goal or "") > 4000 and provider == "codex":
-        return "--goal must be at most 4000 characters"
-    if provider == "browser" and not settings.browser_lease_command:
-        return "--provider browser needs --browser_lease_command"
-    if provider == "browser" and (settings.timeout or 20) <= 19:
-        return (
-            "--timeout must be above 19 seconds for --provider browser, to leave time for a lease"
-        )
-    if not os.path.isabs(environ.get("XDG_STATE_HOME") or "/"):
-        return "XDG_STATE_HOME must be an absolute path"
-    return None
