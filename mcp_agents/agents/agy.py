@@ -47,6 +47,8 @@ _REPORTS = re.compile(rb'"(status|response)"\s*:|^\s*\{\s*"error"\s*:', re.MULTI
 
 @dataclass(frozen=True)
 class Question:
+    """A thread of one turn, which agy does not remember."""
+
     context: Context
     choice: Choice
     host: Host
@@ -87,7 +89,7 @@ class Question:
     def _argv(self, text: str) -> list[str]:
         if len(text.encode()) > PROMPT_LIMIT or "\0" in text:
             raise InvalidArguments(("prompt", f"must be at most {PROMPT_LIMIT} bytes, with no NUL"))
-        # It must give up before we do, or what it has written so far is lost.
+        # agy must give up before we do, or what it has written so far is lost.
         left = self.host.seconds_left
         milliseconds = max(1, round(1000 * (left - min(5, left / 4))))
         argv = ["agy", "--sandbox", "--disable-slash-commands", "--output-format", "json"]
@@ -117,7 +119,7 @@ async def _read(cli: program.Cli, host: Host) -> Output:
 
 
 def _report(printed: bytearray) -> Output | None:
-    """Notices may stand on the lines around it."""
+    """agy's closing JSON object, if it is whole. Notices may stand on the lines around it."""
     last = bytes(printed[printed.rfind(b"\n{") + 1 : printed.rfind(b"}") + 1])
     with suppress(ValueError):
         return jsonl.decode(_OUTPUT, last) if _REPORTS.search(last) else None

@@ -36,7 +36,7 @@ def _open_locked(path: Path) -> Iterator[BinaryIO]:
 
 
 def exclude(folder: Path, paths: list[Path]) -> None:
-    """`folder` is any path in the checkout. It names the block, for `include_again`."""
+    """Have git ignore `paths`. `folder` is in the checkout, and names the block."""
     top = layout.checkout_of(folder)
     if not paths or not layout.is_checkout(top):
         return
@@ -53,6 +53,7 @@ def exclude(folder: Path, paths: list[Path]) -> None:
 
 
 def include_again(folder: Path) -> None:
+    """Remove each block that `exclude` wrote under this name."""
     opening, closing = _markers(folder)
     if _exclude_file(folder).is_file() and opening in _exclude_file(folder).read_bytes():
         with _open_locked(_exclude_file(folder)) as file:

@@ -54,30 +54,30 @@ async def open_sandbox(
 
     On Linux a hidden folder is empty, and a hidden file is `stand_in`, or cannot be opened.
     """
-    is_mac = sys.platform == "darwin"
-    program = await _working_program(terms, is_mac, unavailable)
+    program = await _working_program(terms, unavailable)
     with ExitStack() as cleanup:
         rules = await trio.to_thread.run_sync(_rules, terms, writable, readable, network, cleanup)
         if len(rules) > MAX_RULES:
             problem = f"your read denials match over {MAX_RULES} separate files"
             raise ToolError(unavailable, f"{problem}; deny their folders instead")
-        options = (
-            ["-p", seatbelt_profile(rules, network)]
-            if is_mac
-            else _mounts(rules, network, stand_in)
-        )
-        yield [program, *options, "--", *argv]
+        yield [program, *_options(rules, network, stand_in), "--", *argv]
 
 
-async def _working_program(terms: Terms, is_mac: bool, unavailable: str) -> str:
-    name = "sandbox-exec" if is_mac else "bwrap"
-    advice = "run the bridge outside any other sandbox"
-    if not is_mac:
-        advice = "install bubblewrap, and allow it to make user namespaces"
+def _options(rules: Rules, network: bool, stand_in: Path) -> list[str]:
+    if sys.platform == "darwin":
+        return ["-p", seatbelt_profile(rules, network)]
+    return _mounts(rules, network, stand_in)
+
+
+async def _working_program(terms: Terms, unavailable: str) -> str:
+    if sys.platform == "darwin":
+        name, advice = "sandbox-exec", "run the bridge outside any other sandbox"
+    else:
+        name, advice = "bwrap", "install bubblewrap, and allow it to make user namespaces"
     path = os.pathsep.join(children.trusted_path(terms.top, terms.project))
     if not (program := shutil.which(name, path=path)):
         raise ToolError(unavailable, f"{name} is not on the bridge's PATH; {advice}")
-    options = ["-p", seatbelt_profile([], True)] if is_mac else _mounts([], True)
+    options = _options([], network=True, stand_in=Path(os.devnull))
     problem = "it did not answer"
     with trio.move_on_after(PROBE_TIMEOUT):
         try:
@@ -182,7 +182,8 @@ def _leave_placeholder(path: Path, held: int) -> None:
     with suppress(OSError):
         fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if path.name not in ONLY_AS_FILES:
-            return path.rmdir()
+            path.rmdir()
+            return
         if os.path.lexists(path) and not path.lstat().st_size:  # Or the user has filled it.
             path.unlink()
         include_again(path)
@@ -230,10 +231,12 @@ def _search(root: Path, denials: list[Denial]) -> Iterator[Path]:
         subfolders[:] = [name for name in subfolders if name not in denied]
 
 
-def _mounts(rules: Rules, network: bool, stand_in: Path = Path(os.devnull)) -> list[str]:
+def _mounts(rules: Rules, network: bool, stand_in: Path) -> list[str]:
     options = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--cap-drop", "ALL"]
-    options += ["--unshare-user", "--unshare-pid", "--unshare-ipc", "--new-session"]
-    options += ["--die-with-parent"] if network else ["--die-with-parent", "--unshare-net"]
+    options += ["--unshare-user", "--unshare-pid", "--unshare-ipc"]
+    options += ["--new-session", "--die-with-parent"]
+    if not network:
+        options.append("--unshare-net")
     last = []  # An emptied folder stays writable until what belongs inside it has been mounted.
     for path, access in rules:
         if access != "none":

@@ -6,8 +6,7 @@ import tomllib
 import msgspec
 import pytest
 
-from mcp_agents.agents.acp import launch, turn, user
-from mcp_agents.agents.acp.agent import may_run
+from mcp_agents.agents.acp import gemini, opencode, turn, user
 from mcp_agents.agents.api import Choice
 from mcp_agents.agents.events import Remark, Retrying
 from mcp_agents.agents.terms import Terms
@@ -83,7 +82,7 @@ def test_a_broken_file_stops_other_agents_only_if_it_may_deny_something(home):
 def test_opencode_gets_the_users_rules_for_reading_and_none_for_the_rest():
     rules = {"bash": "allow", "read": {"*.env": "allow", "a/*": "ask"}, "gl*": "deny"}
     settings = {"permission": rules, "agent": {"build": {"tools": {"skill": False}}}}
-    permission = launch.opencode_permission(settings)
+    permission = opencode.permission_rules(settings)
     assert list(permission.pop("read**").items())[-2:] == [("*.env", "ask"), ("a/*", "deny")]
     assert permission == {
         "**": "deny",
@@ -96,12 +95,12 @@ def test_opencode_gets_the_users_rules_for_reading_and_none_for_the_rest():
 def test_opencode_never_picks_a_model_and_keeps_only_its_providers_variables(home):
     terms = terms_in(home / "project")
     with pytest.raises(ToolError, match="opencode has no model"):
-        launch.prepare_opencode(terms, Choice(), home)
+        opencode.prepare(terms, Choice(), home)
     recent = [{"providerID": "anthropic", "modelID": "m"}]
     put(home / ".local/state/opencode/model.json", {"recent": recent})
     put(home / ".config/opencode/opencode.json", {"username": "{env:NAMED}"})
     os.environ.update(ANTHROPIC_API_KEY="a", OPENAI_API_KEY="b")
-    prepared = launch.prepare_opencode(terms, Choice(), home)
+    prepared = opencode.prepare(terms, Choice(), home)
     assert prepared.options["model"] == "anthropic/m"
     assert prepared.own_variables == ["ANTHROPIC_API_KEY", "NAMED"]
 
@@ -118,7 +117,7 @@ def test_opencode_reads_only_in_the_checkout_even_if_that_is_home(home):
 
     def allows(kind, path):
         arguments = {"filePath": path} if kind == "read" else {"path": path}
-        return may_run(terms, [login], turn.Update(kind=kind, raw_input=arguments))
+        return opencode.may_run(terms, [login], turn.Update(kind=kind, raw_input=arguments))
 
     assert allows("read", "../notes") and allows("read", "absent") and allows("search", None)
     for path in ("link/auth.json", "link/../opencode/auth.json", "out/environ", "ours", "a\0", 7):
@@ -129,12 +128,12 @@ def test_opencode_reads_only_in_the_checkout_even_if_that_is_home(home):
 
 def test_opencode_sees_no_settings_above_cwd_but_the_users_own(home):
     (cwd := home / "project/src").mkdir()
-    hidden = launch.prepare_opencode(terms_in(cwd), Choice(model="a/b"), home).hidden
+    hidden = opencode.prepare(terms_in(cwd), Choice(model="a/b"), home).hidden
     assert {cwd / ".opencode", cwd.parent / "opencode.jsonc"} < set(hidden)
     assert home / ".opencode" not in hidden
     (cwd / ".opencode").symlink_to("elsewhere")
     with pytest.raises(ToolError, match="is a link"):
-        launch.prepare_opencode(terms_in(cwd), Choice(model="a/b"), home)
+        opencode.prepare(terms_in(cwd), Choice(model="a/b"), home)
 
 
 def test_gemini_gets_the_users_rules_for_reading_in_order_and_none_for_the_rest(home):
@@ -147,7 +146,7 @@ def test_gemini_gets_the_users_rules_for_reading_in_order_and_none_for_the_rest(
         ]"""
     put(home / ".gemini/policies/mine.toml", rules)
     put(home / ".gemini/settings.json", {"tools": {"exclude": ["glob"]}})
-    launch.prepare_gemini(terms_in(home / "project"), Choice(), home)
+    gemini.prepare(terms_in(home / "project"), Choice(), home)
     assert tomllib.loads((home / "policy.toml").read_text())["rule"][2:] == [
         {"toolName": ["read_file"], "decision": "deny", "priority": 2},
         {"toolName": ["read_file"], "argsPattern": "public", "decision": "allow", "priority": 3},
@@ -165,7 +164,7 @@ def test_gemini_gets_the_users_rules_for_reading_in_order_and_none_for_the_rest(
 def test_gemini_is_refused_where_a_restriction_would_not_hold(home, settings, reason):
     terms = terms_in(home / "project", home, hidden=[home / ".gemini"])
     put(home / ".gemini/settings.json", {"hooks": {"BeforeTool": [{"matcher": "write_file"}]}})
-    assert "--include-directories" not in launch.prepare_gemini(terms, Choice(), home).arguments
+    assert "--include-directories" not in gemini.prepare(terms, Choice(), home).arguments
     put(home / ".gemini/settings.json", settings)
     with pytest.raises(ToolError, match=reason):
-        launch.prepare_gemini(terms, Choice(), home)
+        gemini.prepare(terms, Choice(), home)

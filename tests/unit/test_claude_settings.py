@@ -10,7 +10,8 @@ import pytest
 from mcp_agents.agents import program
 from mcp_agents.agents.api import Choice
 from mcp_agents.agents.claude import confinement, effective, models, sandbox, user
-from mcp_agents.agents.claude.carried import read_setup
+from mcp_agents.agents.claude.restrictions import restrictions
+from mcp_agents.agents.claude.setup import read_setup
 from mcp_agents.agents.terms import Terms
 from mcp_agents.errors import ToolError
 from mcp_agents.settings import Settings
@@ -37,7 +38,7 @@ def terms(project, sandbox="workspace-write"):
 
 
 def denied(project, path):
-    return any(denial.covers(path) for denial in user.restrictions([project]).denials)
+    return any(denial.covers(path) for denial in restrictions([project]).denials)
 
 
 @pytest.mark.parametrize(
@@ -79,7 +80,7 @@ def test_the_users_own_paths_start_at_their_own_folder(home, project):
     )
     assert all(denied(project, path) for path in covered)
     assert not any(denied(project, path) for path in (opened, project / "plans/a"))
-    assert "TOKEN" in user.restrictions([project]).secret_variables
+    assert "TOKEN" in restrictions([project]).secret_variables
 
 
 def test_what_hooks_run_is_guarded_and_a_file_with_a_key_is_secret(project, monkeypatch):
@@ -94,7 +95,7 @@ def test_what_hooks_run_is_guarded_and_a_file_with_a_key_is_secret(project, monk
     scripts.append(put(project / "kit/SKILL.md", "").parent)
     (project / ".claude/skills").symlink_to(project / "kit")
     monkeypatch.setattr(sys, "platform", "darwin")
-    found = user.restrictions([project])
+    found = restrictions([project])
     assert set(scripts) <= set(found.guarded_paths) and source not in found.guarded_paths
     assert {file, Path.home() / "Library/Keychains"} <= set(found.secrets)
     assert "bubblewrap" not in sandbox.unavailable("why").message

@@ -9,17 +9,15 @@ import re
 import shutil
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import partial
 from pathlib import Path
 
 import trio
 from msgspec.structs import replace
 
 from mcp_agents import children, presence, state
-from mcp_agents.agents.acp.launch import ROWS, Launch, holds_secret
+from mcp_agents.agents.acp import gemini, opencode
+from mcp_agents.agents.acp.launch import Launch
 from mcp_agents.agents.acp.thread import AcpThread
-from mcp_agents.agents.acp.turn import Update
-from mcp_agents.agents.acp.user import lookup
 from mcp_agents.agents.api import (
     Agent,
     Choice,
@@ -39,13 +37,12 @@ from mcp_agents.errors import ToolError
 from supervisors import open_companions
 
 START_TIMEOUT = 120
-MAX_PATH = 1024
-INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md", "CONTEXT.md")
+PROFILES = {"gemini-cli": gemini.PROFILE, "opencode": opencode.PROFILE}
 
 
 class AcpAgent(Agent):
     def __init__(self, context: Context, driver: Driver) -> None:
-        self._context, self._driver, self._row = context, driver, ROWS[driver.name]
+        self._context, self._driver, self._profile = context, driver, PROFILES[driver.name]
 
     @asynccontextmanager
     async def open_thread(
@@ -69,7 +66,7 @@ class AcpAgent(Agent):
         self, terms: Terms, choice: Choice, thread_id: str | None, emit: Callable[[Event], None]
     ) -> AsyncIterator[tuple[AcpThread, Launch]]:
         driver, unavailable = self._driver, self._driver.code("unavailable")
-        install = f"install it with `npm install -g {self._row.package}`"
+        install = f"install it with `npm install -g {self._profile.package}`"
         # The CLI runs git and ripgrep with its login at hand, so no turn may have planted them.
         path = os.pathsep.join(children.trusted_path(terms.top, terms.project))
         if not (program := shutil.which(driver.program, path=path)):
@@ -90,10 +87,7 @@ class AcpAgent(Agent):
                 network=True,
                 unavailable=driver.code("sandbox_unavailable"),
             )
-            own = {*launch.own_variables, *driver.restrictions(()).secret_variables}
-            hidden = set(terms.hidden_variables) - own
-            env = children.environment() | launch.env
-            env = {name: value for name, value in env.items() if name not in hidden}
+            env = self._environment(terms, launch)
             env |= {"PATH": path, "TMPDIR": str(scratch), "PWD": str(terms.cwd)}
             argv = await stack.enter_async_context(sandbox)
             cli = await stack.enter_async_context(
@@ -106,12 +100,11 @@ class AcpAgent(Agent):
                     install=install,
                 )
             )
-            gate = partial(may_run, terms, [*launch.writable, *launch.readable])
-            thread = AcpThread(cli, driver, self._row, terms, emit, gate)
+            thread = AcpThread(cli, driver, self._profile, terms, launch, emit)
             nursery = await stack.enter_async_context(open_companions())
             nursery.start_soon(thread.listen)
             with trio.move_on_after(START_TIMEOUT) as starting:
-                await thread.start(thread_id, launch.options)
+                await thread.start(thread_id)
             if starting.cancelled_caught:
                 problem = f"{driver.label} did not start in {START_TIMEOUT} s"
                 raise ToolError(
@@ -119,12 +112,19 @@ class AcpAgent(Agent):
                 )
             yield thread, launch
 
+    def _environment(self, terms: Terms, launch: Launch) -> dict[str, str]:
+        """The CLI keeps its own keys, and gets no other agent's."""
+        own = {*launch.own_variables, *self._driver.restrictions(()).secret_variables}
+        hidden = set(terms.hidden_variables) - own
+        env = children.environment() | launch.env
+        return {name: value for name, value in env.items() if name not in hidden}
+
     def _prepare(self, terms: Terms, choice: Choice, scratch: Path) -> Launch:
         presence.sweep(scratch.parent)
         # One file that cannot be opened would fail the whole of a search by Gemini CLI.
         (scratch / "denied").write_text("[This file is hidden from you.]\n")
         try:
-            launch = self._row.prepare(terms, choice, scratch)
+            launch = self._profile.prepare(terms, choice, scratch)
         except (TypeError, AttributeError, KeyError, re.error) as error:
             problem = f"a value in your {self._driver.label} settings is malformed ({error})"
             code = self._driver.code("settings_unsupported")
@@ -132,44 +132,3 @@ class AcpAgent(Agent):
         for folder in launch.writable:
             state.private_dir(folder)
         return launch
-
-
-def may_run(terms: Terms, own: list[Path], call: Update) -> bool:
-    """Whether one of opencode's reads or searches stays in the checkout, and off `own` secrets."""
-    named = lookup(call.raw_input, "filePath" if call.kind == "read" else "path") or "."
-    if not isinstance(named, str) or "\0" in named or len(named) > MAX_PATH:
-        return False
-    # opencode drops `..` before it follows links for some paths, and afterwards for others.
-    for path in {terms.cwd / named, Path(os.path.normpath(terms.cwd / named))}:
-        real = Path(os.path.realpath(path))
-        if call.kind == "read":
-            # With a file it also loads the instructions in the folders between it and `cwd`.
-            folders = [each for each in path.parents if str(each).startswith(str(terms.cwd))]
-            folders = [each for each in folders if each != terms.cwd]
-            beside = [folder / name for folder in folders for name in INSTRUCTION_FILES]
-            touched = [path, *filter(os.path.islink, beside)]
-        else:
-            touched = [path]
-            # Asked to search one file, it searches that file's folder.
-            if holds_secret(real if os.path.isdir(real) else real.parent, terms, own):
-                return False
-        for each in touched:
-            is_inside = Path(os.path.realpath(each)).is_relative_to(terms.top)
-            if not (is_inside and terms.may_read(each)) or _leads_through_proc(each):
-                return False
-    return True
-
-
-def _leads_through_proc(path: Path) -> bool:
-    """There, a link such as `/proc/self/cwd` leads elsewhere for the CLI than it does for us."""
-    waiting, followed = [path], set()
-    while waiting:
-        current = waiting.pop()
-        for link in filter(os.path.islink, (current, *current.parents)):
-            place = Path(os.path.realpath(link.parent), link.name)
-            if place.is_relative_to("/proc"):
-                return True
-            if place not in followed:
-                followed.add(place)
-                waiting.append(place.parent / os.readlink(place))
-    return False

@@ -11,7 +11,7 @@ import trio
 
 from mcp_agents import __version__, children, jsonl, jsonrpc
 from mcp_agents.agents.acp import turn
-from mcp_agents.agents.acp.launch import Row
+from mcp_agents.agents.acp.launch import Launch, Profile
 from mcp_agents.agents.acp.user import lookup
 from mcp_agents.agents.api import Answer, Driver, Prompt, Thread, TurnNotActive
 from mcp_agents.agents.events import Accepted, Configured, Event, Partial, Spent
@@ -42,30 +42,30 @@ _PARAMS = msgspec.json.Decoder(Params)
 
 
 class AcpThread(Thread):
-    """Its owner runs `listen`. `may_run` says whether a tool call that asks may go ahead."""
+    """Its owner runs `listen` in a task of its own."""
 
     def __init__(
         self,
         cli: Cli,
         driver: Driver,
-        row: Row,
+        profile: Profile,
         terms: Terms,
+        launch: Launch,
         emit: Callable[[Event], None],
-        may_run: Callable[[turn.Update], bool],
     ) -> None:
         self.id = ""
         self.configured = Configured()
-        self._cli, self._driver, self._row, self._terms = cli, driver, row, terms
-        self._emit, self._may_run = emit, may_run
+        self._cli, self._driver, self._profile, self._terms = cli, driver, profile, terms
+        self._launch, self._emit = launch, emit
         self._peer = jsonrpc.Peer(jsonrpc="2.0")
         self._peer.outbox = cli.input
         self._turn: turn.Turn | None = None  # Until the prompt, updates are replayed history.
-        self._asked: dict[jsonrpc.RequestId, Params] = {}
+        self._asked: dict[jsonrpc.RequestId, Params] = {}  # These requests await our answer.
         self._has_greeted = False
-        self._check = f"check that `{driver.program}` works alone"
+        self._advice = f"check that `{driver.program}` works alone"
         self._broken: ToolError | None = None
 
-    async def start(self, thread_id: str | None, options: dict[str, str]) -> None:
+    async def start(self, thread_id: str | None) -> None:
         """Load that thread, or else make a new one."""
         client = {"name": "mcp-agents", "version": __version__}
         hello = await self._call(
@@ -73,18 +73,19 @@ class AcpThread(Thread):
         )
         self._has_greeted = True
         version = children.parse_version(str(lookup(hello, "agentInfo", "version")))
-        if (version or ()) < self._row.oldest:
-            problem = f"is older than {children.dotted(self._row.oldest)}"
-            raise self._error("unavailable", problem, f"npm install -g {self._row.package}")
+        if (version or ()) < self._profile.oldest:
+            problem = f"is older than {children.dotted(self._profile.oldest)}"
+            raise self._error("unavailable", problem, f"npm install -g {self._profile.package}")
         place = {"cwd": str(self._terms.cwd), "mcpServers": []}
         if thread_id:
             session = await self._call("session/load", sessionId=thread_id, **place)
         else:
             session = await self._call("session/new", **place)
         self.id = thread_id or session["sessionId"]
+        options = self._launch.options
         if provider := turn.missing_provider(session, options.get("model")):
             problem = f"has no login or settings for the provider {provider!r}"
-            raise self._error("not_signed_in", problem, self._row.sign_in)
+            raise self._error("not_signed_in", problem, self._profile.sign_in)
         for name, value in options.items():
             if value == "default" and name not in turn.chosen_options(session):
                 continue  # This model has no efforts.
@@ -109,7 +110,7 @@ class AcpThread(Thread):
         finally:
             if answer := self._turn.text:
                 self._emit(Partial(answer))
-        if self._row.counts_whole_turn and reply.get("usage"):
+        if self._profile.counts_whole_turn and reply.get("usage"):
             self._emit(Spent(turn.usage_of(reply["usage"])))
         if (reason := reply.get("stopReason")) != "end_turn":
             raise self._error("turn_failed", f"stopped early ({reason})", "ask for less at once")
@@ -130,16 +131,19 @@ class AcpThread(Thread):
             self._broken = ToolError("result_too_large", "the answer is over 10 MiB; ask for less")
         except ValueError as error:
             if self._has_greeted:
-                self._broken = self._error(self._loss, f"was not understood ({error})", self._check)
+                self._broken = self._error(
+                    self._code_if_lost, f"was not understood ({error})", self._advice
+                )
             else:  # Without a valid Google login, Gemini CLI prints a dialogue on its output.
                 problem = "printed text instead of starting, as it does when signed out"
-                self._broken = self._error("not_signed_in", problem, self._row.sign_in)
+                self._broken = self._error("not_signed_in", problem, self._profile.sign_in)
         finally:
             self._peer.close()
 
     def _receive(self, frame: jsonrpc.Frame) -> None:
         if frame.method == "session/update" and self._turn:
-            for event in self._turn.advance(jsonl.decode(_PARAMS, frame.params).update or _NOTHING):
+            update = jsonl.decode(_PARAMS, frame.params).update or turn.Update()
+            for event in self._turn.advance(update):
                 self._emit(event)
         elif frame.id is not None and frame.method == "session/request_permission":
             self._asked[frame.id] = jsonl.decode(_PARAMS, frame.params)
@@ -150,12 +154,12 @@ class AcpThread(Thread):
             self._decide(request_id, request)
 
     def _decide(self, request_id: jsonrpc.RequestId, request: Params) -> None:
-        wanted, call = "reject_once", request.tool_call or _NOTHING
-        if self._turn and self._row.asks_before_reading and call.kind in ("read", "search"):
+        wanted, call, may_run = "reject_once", request.tool_call, self._profile.may_run
+        if self._turn and may_run and call and call.kind in ("read", "search"):
             # The request lacks the path. That comes in an update, which may be a moment later.
             if not (running := self._turn.running.pop(call.tool_call_id, None)):
                 return
-            if self._may_run(running):
+            if may_run(self._terms, [*self._launch.writable, *self._launch.readable], running):
                 wanted = "allow_once"
         outcome = {"outcome": "cancelled"}
         for option in request.options:
@@ -187,27 +191,24 @@ class AcpThread(Thread):
                 raise self._broken from None
         status = await self._cli.exit_status()
         problem = f"{ending(status)} ({self._cli.stderr.tail(500) or 'with no message'})"
-        raise self._error(self._loss, problem, self._check)
+        raise self._error(self._code_if_lost, problem, self._advice)
 
     def _refusal(self, method: str, kind: str | None, said: str) -> ToolError:
         said = children.printable(said)[:1000]
         if kind == "rate_limited":
             return self._error(kind, f"is rate-limited ({said})", "wait, or use another model")
         if kind == "not_signed_in":
-            return self._error(kind, f"is not signed in ({said})", self._row.sign_in)
+            return self._error(kind, f"is not signed in ({said})", self._profile.sign_in)
         if method == "session/load":
             return self._error("thread_not_found", f"cannot load the thread ({said})", "start anew")
-        return self._error("turn_failed", f"failed ({said})", f"{self._check} with this model")
+        return self._error("turn_failed", f"failed ({said})", f"{self._advice} with this model")
 
     @property
-    def _loss(self) -> str:
+    def _code_if_lost(self) -> str:
         return "outcome_unknown" if self._turn else "unavailable"
 
     def _error(self, code: str, problem: str, advice: str) -> ToolError:
         return ToolError(self._driver.code(code), f"{self._driver.label} {problem}; {advice}")
-
-
-_NOTHING = turn.Update()
 
 
 def _image(path: str) -> dict[str, str]:

@@ -76,8 +76,10 @@ class Turn:
         return text
 
     def _enter(self, phase: str) -> Event:
-        is_new, self._phase = phase != self._phase, phase
-        return Phase(phase) if is_new else ALIVE
+        if phase == self._phase:
+            return ALIVE
+        self._phase = phase
+        return Phase(phase)
 
 
 def logged_retry(stderr: str) -> Retrying | None:

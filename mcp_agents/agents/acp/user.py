@@ -14,7 +14,14 @@ from mcp_agents.errors import ToolError
 from mcp_agents.jsonl import Json
 
 OPENCODE_FILES = ("opencode.json", "opencode.jsonc")
+OPENCODE_UNSUPPORTED = "opencode_settings_unsupported"
 INLINE = "OPENCODE_CONFIG_CONTENT"  # This variable holds a layer of opencode's settings.
+XDG_HOMES = {
+    "CONFIG": ".config",
+    "CACHE": ".cache",
+    "DATA": ".local/share",
+    "STATE": ".local/state",
+}
 _STRING = r'("(?:[^"\\]|\\.)*"?)'
 VARIABLE = re.compile(r"\{env:([^{}]+)\}")  # opencode puts the variable's value in its place.
 _COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
@@ -82,8 +89,7 @@ def gemini_restrictions(folders: Sequence[Path]) -> Restrictions:
 
 
 def opencode_folder(kind: str) -> Path:
-    default = {"DATA": ".local/share", "STATE": ".local/state"}.get(kind, f".{kind.lower()}")
-    return Path(os.environ.get(f"XDG_{kind}_HOME") or Path.home() / default, "opencode")
+    return Path(os.environ.get(f"XDG_{kind}_HOME") or Path.home() / XDG_HOMES[kind], "opencode")
 
 
 def opencode_config_folders() -> list[Path]:
@@ -113,7 +119,7 @@ def opencode_sources() -> dict[object, str]:
 
 def opencode_settings(sources: dict[object, str]) -> Json:
     return merge(
-        parse_settings(_fill_variables(text), source, "opencode_settings_unsupported")
+        parse_settings(_fill_variables(text), source, OPENCODE_UNSUPPORTED)
         for source, text in sources.items()
     )
 
@@ -184,10 +190,13 @@ def _denials(pattern: str, folders: Sequence[Path]) -> Iterator[Denial]:
         folders, pattern = [Path.home()], pattern[home.end() :]
     elif pattern.startswith("/"):
         folders = [Path("/")]
+    # Brackets and backslashes are literal here, and two stars mean no more than one.
     pattern = re.sub(r"([\[\\])", r"\\\1", pattern.lstrip("/"))
     pattern = re.sub(r"\*+", "*", pattern)
-    # A last star needs no more, as a denial covers all that is below what it matches.
+    # A star that begins a name may span folders. A last star needs no such help, as a denial
+    # covers all that is below what it matches.
     pattern = re.sub(r"(?<![^/])\*/", "**/", pattern)
     pattern = re.sub(r"(?<![^/])\*(?=[^*])", "**/*", pattern)
+    # A star inside a name may span folders or not, which takes two patterns.
     for spelling in {pattern, re.sub(r"(?<=[^/*])\*(?=[^*])", "*/**/*", pattern)}:
         yield from (Denial(str(folder), spelling) for folder in folders)

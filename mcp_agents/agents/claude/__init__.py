@@ -16,7 +16,7 @@ def _open(context: Context) -> AbstractAsyncContextManager[Agent]:
 
 
 def _restrictions(folders: Sequence[Path]) -> Restrictions:
-    from mcp_agents.agents.claude.user import restrictions
+    from mcp_agents.agents.claude.restrictions import restrictions
 
     return restrictions(folders)
 

@@ -30,9 +30,10 @@ from mcp_agents.agents.claude import (
     sandbox,
     thread,
 )
-from mcp_agents.agents.claude.carried import Setup, read_setup
-from mcp_agents.agents.claude.confinement import Plan, Shell
-from mcp_agents.agents.claude.launch import Launch, open_launch, open_session, sweep
+from mcp_agents.agents.claude.launch import Launch, open_launch, sweep
+from mcp_agents.agents.claude.plan import Plan, Shell
+from mcp_agents.agents.claude.session import open_session
+from mcp_agents.agents.claude.setup import Setup, read_setup
 from mcp_agents.agents.terms import AS_CONFIGURED, Terms
 from mcp_agents.jsonl import Json
 
@@ -121,7 +122,7 @@ class Claude(Agent):
         applied, plan = session.report.applied, launch.plan
         return Inspection(
             model=applied.model,
-            effort=None if applied.effort is None else str(applied.effort),
+            effort=applied.effort_name,
             account=greeting.account.kind,
             network=effective.network(session.report, plan),
             writable=list(map(str, plan.writable)),

@@ -6,24 +6,20 @@ skills, output styles and the login are still read from where they are.
 """
 
 import copy
-import os
-import re
 import shlex
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mcp_agents import layout, state
-from mcp_agents.agents.claude import rules, user
+from mcp_agents.agents.claude import rules, skills, user
+from mcp_agents.agents.claude.setup import Setup
 from mcp_agents.agents.claude.user import Source
 from mcp_agents.agents.terms import Terms
 from mcp_agents.errors import ToolError
 from mcp_agents.jsonl import Json
 
-GUARD_EVENTS = ("PreToolUse", "UserPromptSubmit")  # These hooks can forbid what is about to happen.
 ACTS_OUTSIDE = "it acts outside the turn"
 PLUGINS = "plugins may delegate again, or act outside the turn"
 REMOVED = {
@@ -36,77 +32,18 @@ REMOVED = {
     "remoteControlAtStartup": ACTS_OUTSIDE,
 }
 USER_PATH_VARIABLE = "MCP_AGENTS_USER_PATH"  # Claude Code itself gets only trusted folders.
-OUR_SKILLS = "mcp-agents-"
 EFFORTS = ("low", "medium", "high", "xhigh", "max")
-FRONT_MATTER_SIZE = 16 << 10
-_HOOK_EVENT = re.compile(r"^\s+([A-Z][a-z]+(?:[A-Z][a-z]+)*):", re.MULTILINE)
-
-
-@dataclass(frozen=True)
-class Setup:
-    """The user's Claude Code, as it is for one turn."""
-
-    record: user.Record
-    own: Source
-    trusted: list[Source]  # These are the project's, with the weakest first.
-    untrusted: list[Source]
-    elsewhere: list[
-        Source
-    ]  # These can only forbid: the caller's folder's, and a worktree's copies.
-    managed: list[Source]
-    folders: list[Path]  # These are the trusted ones, with the weakest first.
-    is_trusted: bool
-
-    @property
-    def applied(self) -> list[Source]:
-        return [self.own, *self.trusted, *self.managed]
-
-    @property
-    def env(self) -> Json:
-        env: Json = dict(os.environ)
-        for source in self.applied:
-            env |= source.known.env
-        return env
-
-
-def read_setup(terms: Terms) -> Setup:
-    chain = (*reversed(terms.cwd.parents), terms.cwd)
-    inward = [folder for folder in chain if folder.is_relative_to(terms.top)]
-    twins = [terms.origin / each.relative_to(terms.top) for each in inward] if terms.origin else []
-    record, sources = user.read_record(), user.project_sources([*twins, *inward])
-
-    def counts(folder: Path) -> bool:
-        """An earlier turn may have written the settings of a folder that only inherits trust."""
-        is_guarded = layout.is_checkout(folder) or terms.project.is_relative_to(folder)
-        return record.accepted(folder) or (is_guarded and record.trusts(folder))
-
-    folders = list(filter(counts, (*twins, *inward)))
-    copies = {own for own, twin in zip(inward, twins, strict=False) if twin in folders}
-    is_elsewhere = terms.project not in (*twins, *inward)
-    return Setup(
-        record=record,
-        own=user.user_source(),
-        trusted=[source for source in sources if source.base in folders],
-        untrusted=[source for source in sources if source.base not in (*folders, *copies)],
-        elsewhere=[
-            *(source for source in sources if source.base in copies),
-            *user.project_sources([terms.project] if is_elsewhere else []),
-        ],
-        managed=user.managed_sources(),
-        folders=folders,
-        is_trusted=record.trusts(terms.cwd),
-    )
 
 
 def merge(weaker: Any, stronger: Any, key: str = "") -> Any:
-    """As Claude Code does it. The result shares no part with `stronger`."""
+    """Add up two layers as Claude Code does. The result shares no part with `stronger`."""
     if isinstance(weaker, dict) and isinstance(stronger, dict):
         return weaker | {name: merge(weaker.get(name), stronger[name], name) for name in stronger}
     if isinstance(weaker, list) and isinstance(stronger, list) and key != "fallbackModel":
         return weaker + [copy.deepcopy(item) for item in stronger if item not in weaker]
     if key == "maxEffortLevel" and weaker in EFFORTS and stronger in EFFORTS:
         return min(weaker, stronger, key=EFFORTS.index)
-    if key.startswith("block") and weaker is True:
+    if key.startswith("block") and weaker is True:  # No layer can lift such a switch.
         return True
     return copy.deepcopy(stronger)
 
@@ -134,6 +71,8 @@ def refusals(source: Source) -> Json:
 
 @dataclass
 class Carried:
+    """What a turn takes from the user's settings, and what it is told of the rest."""
+
     settings: Json = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
     mcp_servers: dict[str, Json] = field(default_factory=dict)
@@ -146,7 +85,7 @@ def carry(setup: Setup, terms: Terms, servers: Sequence[str]) -> Carried:
     settings: Json = {"env": {}, "hooks": {}, "permissions": {}, "sandbox": {}}
     # A worktree has copies of its origin's files, whose hooks must not run twice.
     for source in (setup.own, *_without_copies(setup.trusted)):
-        settings = merge(settings, _moved(source, terms, is_own=source is setup.own))
+        settings = merge(settings, _relocated(source, terms, is_own=source is setup.own))
     for source in (setup.own, *setup.trusted, *setup.untrusted, *setup.elsewhere):
         settings = merge(settings, refusals(source))
     for source in setup.untrusted:
@@ -173,7 +112,7 @@ def _without_copies(sources: Sequence[Source]) -> Iterator[Source]:
             yield source
 
 
-def _moved(source: Source, terms: Terms, *, is_own: bool) -> Json:
+def _relocated(source: Source, terms: Terms, *, is_own: bool) -> Json:
     """The source's settings, so spelled that they mean the same in a file of ours."""
     settings = copy.deepcopy(source.raw)
     permissions = settings.get("permissions", {})
@@ -188,21 +127,24 @@ def _moved(source: Source, terms: Terms, *, is_own: bool) -> Json:
     if added := permissions.get("additionalDirectories"):
         permissions["additionalDirectories"] = [rules.sandbox_path(each, project) for each in added]
 
-    opening = _opening(terms, project)
+    preamble = _preamble(terms, project)
     for key in user.HELPERS:
         if settings.get(key) and isinstance(settings[key], str):
-            settings[key] = opening + settings[key]
+            settings[key] = preamble + settings[key]
     for groups in settings.get("hooks", {}).values():
         for hook in (hook for group in groups for hook in group.get("hooks", ())):
             if "command" in hook and hook.get("args") is not None:
                 hook |= _through_a_shell(hook, terms, project)
             elif "command" in hook:
-                hook["command"] = opening + hook["command"]
+                hook["command"] = preamble + hook["command"]
     return settings
 
 
-def _opening(terms: Terms, project: Path) -> str:
-    """Shell code that undoes the stand-in, where Claude Code starts hooks, helpers and servers."""
+def _preamble(terms: Terms, project: Path) -> str:
+    """Shell code that gives a hook, helper or server the real project and the user's PATH.
+
+    Claude Code would start it in the stand-in that it takes for the project, with its own PATH.
+    """
     folder = shlex.quote(str(project))
     return (
         f"cd {shlex.quote(str(terms.cwd))} || exit 2; "
@@ -213,7 +155,7 @@ def _opening(terms: Terms, project: Path) -> str:
 def _through_a_shell(program: Json, terms: Terms, project: Path) -> Json:
     words = map(str, [program["command"], *(program.get("args") or ())])
     arguments = [word.replace("${CLAUDE_PROJECT_DIR}", str(project)) for word in words]
-    script = _opening(terms, project) + 'exec "$@"'
+    script = _preamble(terms, project) + 'exec "$@"'
     return {"command": "/bin/sh", "args": ["-c", script, "sh", *arguments]}
 
 
@@ -231,7 +173,7 @@ def _check_provider(source: Source, setup: Setup) -> None:
 
 
 def _check_subfolder(source: Source) -> None:
-    if source.known.hooks.keys() & set(GUARD_EVENTS):
+    if source.known.hooks.keys() & set(user.GUARD_EVENTS):
         raise ToolError(
             "claude_config_invalid",
             f"the guard hooks in {source.file} cannot be run, as an earlier turn could have "
@@ -242,7 +184,7 @@ def _check_subfolder(source: Source) -> None:
 
 def _keep_guards(carried: Carried, servers: Sequence[str]) -> None:
     hooks = carried.settings["hooks"]
-    for event in [event for event in hooks if event not in GUARD_EVENTS]:
+    for event in [event for event in hooks if event not in user.GUARD_EVENTS]:
         del hooks[event]
         carried.left_out[f"hooks.{event}"] = "it is not a guard, and may act outside the turn"
     for event, groups in hooks.items():
@@ -261,41 +203,15 @@ def _keep_guards(carried: Carried, servers: Sequence[str]) -> None:
                     )
 
 
-def _trees(setup: Setup) -> list[Path]:
-    """The project's .claude folders that count."""
-    trees = [folder / ".claude" for folder in setup.folders]
-    return [tree for tree in trees if tree.resolve() != user.config_dir()]
-
-
 def _switch_off_skills(carried: Carried, setup: Setup) -> None:
     plugins = {"cc-plugin-plugin-authoring@builtin": False}
-    skills = {}
-    for tree in (user.config_dir(), *_trees(setup)):
-        for manifest in tree.glob("skills/*/.claude-plugin/plugin.json"):
-            name = folder_name = manifest.parents[1].name
-            with suppress(ToolError):  # Claude Code cannot load it either.
-                name = user.read_object(manifest).get("name", name)
-            plugins |= {f"{name}@skills-dir": False, f"{folder_name}@skills-dir": False}
-            carried.left_out[f"plugin {name}"] = PLUGINS
-        for file in tree.glob("skills/*/SKILL.md"):
-            if reason := _why_not(file):
-                skills[file.parent.name] = "off"
-                carried.left_out[f"skill {file.parent.name}"] = reason
-    switches = {"enabledPlugins": plugins, "skillOverrides": skills}
+    for name, folder_name in skills.plugins(setup):
+        plugins |= {f"{name}@skills-dir": False, f"{folder_name}@skills-dir": False}
+        carried.left_out[f"plugin {name}"] = PLUGINS
+    unwanted = skills.unwanted(setup)
+    carried.left_out |= {f"skill {name}": reason for name, reason in unwanted.items()}
+    switches = {"enabledPlugins": plugins, "skillOverrides": dict.fromkeys(unwanted, "off")}
     carried.settings = merge(carried.settings, switches)
-
-
-def _why_not(skill: Path) -> str | None:
-    if skill.parent.name.startswith(OUR_SKILLS):
-        return "it would delegate again"
-    with suppress(OSError):
-        if skill.is_file():
-            with skill.open(encoding="utf-8-sig", errors="replace") as file:
-                front_matter = file.read(FRONT_MATTER_SIZE).partition("\n---")[0]
-            hooks = re.search(r"^hooks:.*(\n(\s.*)?)*", front_matter, re.MULTILINE)
-            if hooks and not set(_HOOK_EVENT.findall(hooks[0])) <= set(GUARD_EVENTS):
-                return "it has hooks that are not guards"
-    return None
 
 
 def _keep_servers(carried: Carried, setup: Setup, terms: Terms, wanted: Sequence[str]) -> None:
@@ -310,37 +226,7 @@ def _keep_servers(carried: Carried, setup: Setup, terms: Terms, wanted: Sequence
         known |= project.mcpServers
     for name, server in known.items():
         if name in wanted and isinstance(server, dict):
-            moved = _through_a_shell(server, terms, terms.cwd) if "command" in server else {}
-            carried.mcp_servers[name] = server | moved
+            started = _through_a_shell(server, terms, terms.cwd) if "command" in server else {}
+            carried.mcp_servers[name] = server | started
         else:
             carried.left_out[f"MCP server {name}"] = "--claude-mcp-servers does not name it"
-
-
-def make_stand_in(setup: Setup) -> Path:
-    """A folder that Claude Code takes for the project's, with its skills but not its settings.
-
-    It is named after its links and outlives the turn, because a thread remembers a skill's path.
-    """
-    links = {
-        Path(tree.name, name, entry.name): entry
-        for tree in _trees(setup)
-        for name in user.TREES
-        for entry in tree.glob(f"{name}/*")
-    }
-    folder = user.stand_ins_dir() / state.digest(repr(sorted(links.items())))[:16]
-    state.private_dir(folder)
-    for name in user.PROJECT_FILES:  # Claude Code saves there what a person allows at a terminal.
-        (folder / ".claude" / name).unlink(missing_ok=True)
-    for link, target in links.items():
-        state.private_dir(folder / link.parent)
-        with suppress(FileExistsError):
-            (folder / link).symlink_to(target)
-    return folder
-
-
-def sweep_stand_ins() -> None:
-    """Remove those of projects and worktrees that are gone."""
-    for folder in user.stand_ins_dir().glob("*"):
-        links = [path for path in folder.glob(".claude/*/*") if path.is_symlink()]
-        if links and not any(map(os.path.exists, links)):
-            shutil.rmtree(folder, ignore_errors=True)

@@ -6,30 +6,25 @@ here, but none is written.
 
 import os
 import re
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 
 from mcp_agents import layout
-from mcp_agents.agents.claude import placeholders, rules, user
-from mcp_agents.agents.claude.carried import Setup, carry, merge, refusals
+from mcp_agents.agents.claude import network, placeholders, rules, user
+from mcp_agents.agents.claude.carried import carry, refusals
+from mcp_agents.agents.claude.plan import Plan, Shell
+from mcp_agents.agents.claude.setup import Setup
 from mcp_agents.agents.terms import Terms
 from mcp_agents.errors import ToolError
 from mcp_agents.jsonl import Json
 from mcp_agents.settings import Settings
-
-# With an OS sandbox, commands are "sandboxed". Without one, read-only work has only the commands
-# that Claude Code knows to be harmless, or none if even those could be made to run a program.
-Shell = Literal["sandboxed", "filtered", "none"]
 
 # Only tools that are known to stay within the turn are offered. Others schedule, send or delegate.
 COMMON_TOOLS = ("Read", "Bash", "Skill", "ToolSearch", "ReportFindings")
 PLANNING_TOOLS = ("TodoWrite", "TaskCreate", "TaskGet", "TaskList", "TaskUpdate")
 READING_TOOLS = ("Read", "Glob", "Grep")
 WRITING_TOOLS = ("Edit", "Write", "NotebookEdit")
-WEB_TOOLS = ("WebFetch", "WebSearch")
 LEAVES_SANDBOX = "it could leave the sandbox that the call asked for"
 LOOPHOLES = (
     "sandbox.allowAppleEvents",
@@ -50,61 +45,13 @@ FILTERED = (
 )
 
 
-@dataclass
-class Plan:
-    """How Claude Code is started."""
-
-    flags: list[str] = field(default_factory=list)
-    settings: Json = field(default_factory=dict)
-    env: dict[str, str] = field(default_factory=dict)  # These beat the user's `env` setting too.
-    briefing: list[str] = field(default_factory=list)
-    mcp_servers: dict[str, Json] = field(default_factory=dict)
-    shell: Shell | None = None  # It is None if the turn is not confined.
-    network: bool | list[str] = True
-    writable: list[Path] = field(default_factory=list)  # These are beside `cwd`.
-    frozen: list[Path] = field(default_factory=list)
-    placeholders: dict[Path, list[Path]] = field(default_factory=dict)  # The keys are folders.
-    left_out: dict[str, str] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-
-    def add(self, settings: Json) -> None:
-        self.settings = merge(self.settings, settings)
-
-    def allow(self, *allowed: str) -> None:
-        self.add({"permissions": {"allow": list(allowed)}})
-
-    def deny(self, *denied: str) -> None:
-        self.add({"permissions": {"deny": list(denied)}})
-
-    def freeze(self, paths: list[Path]) -> None:
-        """Keep commands from changing these."""
-        if paths:
-            self.frozen += paths
-            self.add({"sandbox": {"filesystem": {"denyWrite": list(map(str, paths))}}})
-
-    def take(self, name: str, reason: str = "") -> object:
-        """Remove a setting such as `sandbox.enabled`. With a reason, the user is told of it."""
-        path, _, key = name.rpartition(".")
-        table = lookup(self.settings, path) if path else self.settings
-        value = table.pop(key, None) if isinstance(table, dict) else None
-        if value and reason:
-            self.left_out[name] = reason
-        return value
-
-
-def lookup(settings: object, name: str) -> object:
-    for key in name.split("."):
-        settings = settings.get(key) if isinstance(settings, dict) else None
-    return settings
-
-
 def as_configured(setup: Setup, terms: Terms) -> Plan:
     """Claude Code itself asks for trust only at a terminal, and otherwise obeys any folder."""
     plan = Plan()
-    trees = [terms.cwd / ".claude" / name for name in ("agents", "commands", "skills")]
-    servers = [folder / ".mcp.json" for folder in (terms.cwd, *terms.cwd.parents)]
-    is_home = (terms.cwd / ".claude").resolve() == user.config_dir()
-    has_setup = setup.untrusted or any(map(os.path.exists, servers if is_home else servers + trees))
+    loaded = [folder / ".mcp.json" for folder in (terms.cwd, *terms.cwd.parents)]
+    if not user.is_config_dir(terms.cwd / ".claude"):
+        loaded += [terms.cwd / ".claude" / name for name in ("agents", "commands", "skills")]
+    has_setup = setup.untrusted or any(map(os.path.exists, loaded))
     if has_setup and not setup.is_trusted:
         plan.flags.append("--setting-sources=user")
         for source in setup.untrusted:
@@ -117,13 +64,14 @@ def as_configured(setup: Setup, terms: Terms) -> Plan:
 
 
 def confine(setup: Setup, terms: Terms, settings: Settings, shell: Shell) -> Plan:
+    """Each mode's function below adds to the plan, and returns the tools that it offers."""
     carried = carry(setup, terms, settings.mcp_servers)
     plan = Plan(settings=carried.settings, left_out=carried.left_out, warnings=carried.warnings)
     # Claude Code then looks for the user's settings in another file, which is absent.
     plan.env = {"CLAUDE_CODE_USE_COWORK_PLUGINS": "1", "CLAUDE_CODE_PLUGIN_DIRS": ""}
     # With a snapshot, a fork would keep the briefing of the thread that it came from.
     plan.flags = ["--system-prompt-snapshot=off", "--no-chrome"]
-    plan.placeholders[terms.cwd] = []
+    plan.placeholders[terms.cwd] = []  # In any mode, Claude Code leaves a scratch folder there.
     allowed = msgspec.convert(plan.settings, user.Known).permissions.allow
     plan.take("permissions.allow")
     plan.take("permissions.defaultMode", "the call's sandbox takes its place")
@@ -133,7 +81,7 @@ def confine(setup: Setup, terms: Terms, settings: Settings, shell: Shell) -> Pla
     elif terms.sandbox == "workspace-write":
         _enable_sandbox(plan, terms)
         tools = _workspace_write(plan, setup, terms)
-        tools += _open_network(plan, setup, allowed, settings.workspace_network)
+        tools += network.open_as_allowed(plan, setup, allowed, settings.workspace_network)
     elif shell == "sandboxed":
         _enable_sandbox(plan, terms)
         tools = _read_only(plan, setup, terms)
@@ -168,7 +116,7 @@ def _full_access(plan: Plan, setup: Setup) -> list[str]:
         plan.briefing.append("However, the user's own sandbox settings still apply.")
     else:
         plan.add({"sandbox": {"enabled": False}})
-    tools = [*COMMON_TOOLS, *WRITING_TOOLS, *WEB_TOOLS]
+    tools = [*COMMON_TOOLS, *WRITING_TOOLS, *network.WEB_TOOLS]
     plan.allow(*tools)
     plan.flags += ["--permission-mode=acceptEdits", "--add-dir=/"]
     return tools
@@ -222,12 +170,16 @@ def _managed_folders(setup: Setup, cwd: Path) -> list[Path]:
     return [folder for source in setup.managed for folder in writable_folders(source.raw, cwd)]
 
 
+def _git_dirs(terms: Terms) -> list[Path]:
+    """Claude Code would let commands in a linked worktree write in the main repository."""
+    return [layout.common_git_dir(terms.top)] if layout.is_checkout(terms.top) else []
+
+
 def _read_only(plan: Plan, setup: Setup, terms: Terms) -> list[str]:
     for name in ("permissions.additionalDirectories", "sandbox.filesystem.allowWrite"):
         plan.take(name, "the turn is read-only")
-    _close_network(plan, "the turn is read-only")
-    git_dir = [layout.common_git_dir(terms.top)] if layout.is_checkout(terms.top) else []
-    plan.freeze([terms.top, *git_dir, *_managed_folders(setup, terms.cwd)])
+    network.close(plan, "the turn is read-only")
+    plan.freeze([terms.top, *_git_dirs(terms), *_managed_folders(setup, terms.cwd)])
     plan.flags.append("--permission-mode=dontAsk")
     return list(COMMON_TOOLS)
 
@@ -237,8 +189,7 @@ def _workspace_write(plan: Plan, setup: Setup, terms: Terms) -> list[str]:
     plan.writable = [folder for folder in extra if not folder.is_relative_to(terms.cwd)]
     plan.placeholders[terms.cwd] += [terms.cwd / name for name in placeholders.BUILT_IN]
     frozen = [user.config_dir()]  # Claude's file tools could write its memory there.
-    # Claude Code would let commands in a linked worktree write in the main repository.
-    frozen += [layout.common_git_dir(terms.top)] if layout.is_checkout(terms.top) else []
+    frozen += _git_dirs(terms)
     for folder in filter(os.path.isdir, (terms.cwd, *map(Path.resolve, plan.writable))):
         guarded = terms.guarded_in(folder)
         frozen += [*guarded, *(path for path in terms.hidden if path.is_relative_to(folder))]
@@ -250,43 +201,6 @@ def _workspace_write(plan: Plan, setup: Setup, terms: Terms) -> list[str]:
     plan.deny(*(rule for path in plan.frozen for rule in rules.deny("Edit", path)))
     plan.flags.append("--permission-mode=acceptEdits")
     return [*COMMON_TOOLS, *WRITING_TOOLS]
-
-
-def _close_network(plan: Plan, reason: str) -> None:
-    network = plan.settings["sandbox"]["network"]
-    for key in network.keys() - {"deniedDomains", "strictAllowlist"}:
-        plan.take(f"sandbox.network.{key}", reason)
-    network["deniedDomains"] = ["*"]  # An administrator's list of domains would open it again.
-    plan.network = False
-
-
-def _open_network(plan: Plan, setup: Setup, allowed: list[str], flag: bool | None) -> list[str]:
-    """Returns the tools that reach the web."""
-    if flag is False:
-        _close_network(plan, "--claude-workspace-network is false")
-        return []
-    web = [rule for rule in allowed if rule.partition("(")[0] in WEB_TOOLS]
-    if flag:
-        web = list(WEB_TOOLS)
-        plan.add({"sandbox": {"network": {"allowedDomains": ["*"]}}})
-    plan.allow(*web)
-    plan.network = network_of(plan.settings, *(source.raw for source in setup.managed))
-    return [tool for tool in WEB_TOOLS if any(rule.startswith(tool) for rule in web)]
-
-
-def network_of(ours: Json, *managed: Json) -> bool | list[str]:
-    """What sandboxed commands can reach under these settings."""
-    sources = [msgspec.convert(each, user.Known) for each in (ours, *managed)]
-    denied = [domain for each in sources for domain in each.sandbox.network.deniedDomains]
-    if any(each.sandbox.network.allowManagedDomainsOnly for each in sources[1:]):
-        sources = sources[1:]
-    domains = []
-    for each in sources:
-        domains += each.sandbox.network.allowedDomains
-        domains += re.findall(r"^WebFetch\(domain:(.+)\)$", "\n".join(each.permissions.allow), re.M)
-    if "*" in denied:
-        return False
-    return "*" in domains or sorted(set(domains) - set(denied)) or False
 
 
 def _without_sandbox(plan: Plan, setup: Setup, terms: Terms, shell: Shell) -> list[str]:

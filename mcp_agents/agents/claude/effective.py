@@ -10,14 +10,10 @@ from pathlib import Path
 from msgspec import Struct, field
 
 from mcp_agents.agents.claude import user
-from mcp_agents.agents.claude.carried import Setup
-from mcp_agents.agents.claude.confinement import (
-    LOOPHOLES,
-    Plan,
-    lookup,
-    network_of,
-    writable_folders,
-)
+from mcp_agents.agents.claude.confinement import LOOPHOLES, writable_folders
+from mcp_agents.agents.claude.network import reachable
+from mcp_agents.agents.claude.plan import Plan, lookup
+from mcp_agents.agents.claude.setup import Setup
 from mcp_agents.agents.terms import Terms
 from mcp_agents.errors import ToolError
 from mcp_agents.jsonl import Json
@@ -42,8 +38,11 @@ class Fault(Struct):
 class Applied(Struct):
     model: str | None = None
     effort: str | int | None = None
-    apiProvider: str | None = None
     outsideFileToolWritesBlocked: bool = False
+
+    @property
+    def effort_name(self) -> str | None:
+        return None if self.effort is None else str(self.effort)
 
 
 class Report(Struct):
@@ -93,7 +92,9 @@ def has_outdated_effort(report: Report, setup: Setup) -> bool:
     found = _VERSIONED_MODEL.search(report.applied.model or "")
     if holders != [setup.own] or not found:
         return False
-    return (int(found[2]), int(found[3] or 0)) >= ((5, 2) if found[1] == "fable" else (5, 5))
+    family, major, minor = found.groups()
+    first_with_own_entry = (5, 2) if family == "fable" else (5, 5)
+    return (int(major), int(minor or 0)) >= first_with_own_entry
 
 
 def check(report: Report, plan: Plan, terms: Terms) -> None:
@@ -148,7 +149,7 @@ def network(report: Report, plan: Plan) -> bool | list[str]:
     is_enabled = lookup(report.effective, "sandbox.enabled")
     if not is_enabled or lookup(report.effective, "sandbox.allowUnsandboxedCommands") is not False:
         return plan.network
-    return network_of(report.effective, *report.layers("policySettings"))
+    return reachable(report.effective, *report.layers("policySettings"))
 
 
 def _unsupported(problem: str) -> ToolError:

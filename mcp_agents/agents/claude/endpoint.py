@@ -8,9 +8,10 @@ from contextlib import suppress
 
 import trio
 
-from mcp_agents.agents.claude.carried import Setup, read_setup
-from mcp_agents.agents.claude.launch import Launch, Session
+from mcp_agents.agents.claude.launch import Launch
 from mcp_agents.agents.claude.models import declined_variables
+from mcp_agents.agents.claude.session import Session
+from mcp_agents.agents.claude.setup import Setup, read_setup
 from mcp_agents.errors import ToolError
 
 POLL_SECONDS = 0.1

@@ -80,6 +80,7 @@ def _rows(file: Path) -> Iterator[Row]:
 
 
 def has_message(thread_id: str, message_id: str) -> bool:
+    """Whether the transcript has that message's line, up to its end."""
     for file in user.config_dir().glob(f"projects/*/{thread_id}.jsonl"):
         with (
             suppress(OSError, ValueError),
@@ -108,8 +109,11 @@ def describe_thread(thread_id: str) -> Json:
 
 
 def list_threads(query: ThreadQuery, is_ours: Callable[[str], bool]) -> ThreadPage:
+    """The newest comes first. A cursor is the time and the id of the last thread shown."""
+    if query.archived:  # Claude Code has no archive.
+        return ThreadPage([])
     files = {}
-    for file in () if query.archived else user.config_dir().glob("projects/*/*.jsonl"):
+    for file in user.config_dir().glob("projects/*/*.jsonl"):
         with suppress(FileNotFoundError):
             if _THREAD_ID.fullmatch(file.stem) and is_ours(file.stem):
                 files[file.stat().st_mtime_ns, file.stem] = file

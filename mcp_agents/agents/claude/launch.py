@@ -1,37 +1,37 @@
-"""Claude Code's command line and files for one turn, and its start up to the first prompt."""
+"""Claude Code's command line and files for one turn."""
 
 import os
 import shlex
 import shutil
 import tempfile
-from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 import trio
 
 from mcp_agents import children, errors, jsonl, presence, state
-from mcp_agents.agents import os_sandbox, program
+from mcp_agents.agents import os_sandbox
 from mcp_agents.agents.api import Command, Context
-from mcp_agents.agents.claude import carried, effective, failures, models, placeholders, stream
-from mcp_agents.agents.claude.carried import Setup
-from mcp_agents.agents.claude.confinement import Plan
-from mcp_agents.agents.claude.effective import Fault, Report
+from mcp_agents.agents.claude import (
+    carried,
+    models,
+    placeholders,
+    skills,
+)
 from mcp_agents.agents.claude.models import Selection
+from mcp_agents.agents.claude.plan import Plan
+from mcp_agents.agents.claude.setup import Setup
 from mcp_agents.agents.terms import AS_CONFIGURED, Terms
-from mcp_agents.errors import ToolError
-from mcp_agents.jsonl import Json
 
-STREAMING = "-p --input-format stream-json --output-format stream-json --verbose"
 TEMPORARY_PREFIX = "mcp-agents-"
-MAX_INVALID_SETTINGS = 10
 
 
 @dataclass
 class Launch:
+    """All that is needed to start Claude Code for one turn, as often as the turn needs."""
+
     context: Context
     terms: Terms
     setup: Setup
@@ -89,7 +89,7 @@ def sweep(context: Context) -> None:
             _remove(note.parent)
     presence.sweep(_drafts(context))
     placeholders.sweep(_ledgers(context))
-    carried.sweep_stand_ins()
+    skills.sweep_stand_ins()
 
 
 def _remove(draft: Path) -> None:
@@ -114,7 +114,7 @@ async def open_launch(
             stack.push_async_callback(remove, draft)
             launch = Launch(context, terms, setup, plan, selection, draft)
             if terms.sandbox != AS_CONFIGURED:
-                await trio.to_thread.run_sync(_prepare_folders, launch)
+                await trio.to_thread.run_sync(_prepare, launch)
             for folder, blocked in plan.placeholders.items():
                 ledger = placeholders.open_ledger(_ledgers(context), folder, blocked)
                 await stack.enter_async_context(ledger)
@@ -132,9 +132,14 @@ def _hold_guarded_paths(plan: Plan, folder: Path, cleanup: ExitStack) -> None:
             plan.freeze([os_sandbox.hold_in_place(path, folder, cleanup)])
 
 
+def _prepare(launch: Launch) -> None:
+    _prepare_folders(launch)
+    _prepare_variables(launch)
+
+
 def _prepare_folders(launch: Launch) -> None:
-    plan, terms, user_env = launch.plan, launch.terms, launch.setup.env
-    plan.flags.append(f"--project-config-root={carried.make_stand_in(launch.setup)}")
+    plan = launch.plan
+    plan.flags.append(f"--project-config-root={skills.make_stand_in(launch.setup)}")
     plan.env["CLAUDE_CODE_PLUGIN_CACHE_DIR"] = str(launch.draft / "plugins")
     if plan.shell == "sandboxed":  # All sessions of Claude Code would share one temporary folder.
         temporary = tempfile.mkdtemp(prefix=TEMPORARY_PREFIX, dir=_temporary_root(plan))
@@ -142,6 +147,10 @@ def _prepare_folders(launch: Launch) -> None:
         state.write_atomically(launch.draft / "temporary", os.fsencode(temporary))
         plan.env |= {"TMPDIR": temporary, "CLAUDE_CODE_TMPDIR": temporary}
 
+
+def _prepare_variables(launch: Launch) -> None:
+    """Claude Code runs the script in CLAUDE_ENV_FILE before each command."""
+    plan, terms, user_env = launch.plan, launch.terms, launch.setup.env
     # Claude Code runs bwrap, socat and git outside the sandbox. Commands get the whole PATH back.
     plan.env["PATH"] = os.pathsep.join(_path_for_claude(terms))
     script = ""
@@ -173,120 +182,3 @@ def _path_for_claude(terms: Terms) -> list[str]:
         return path
     found = shutil.which("claude", path=os.pathsep.join(children.absolute_path()))
     return [*path, os.path.dirname(found)] if found else path
-
-
-class Session:
-    """A running Claude Code."""
-
-    report: Report
-
-    def __init__(self, cli: program.Cli) -> None:
-        self.cli = cli
-        self._batches = jsonl.Batches(cli, jsonl.CHILD_LINE_LIMIT)
-        self._unread: deque[bytes] = deque()
-
-    def send(self, frame: Json) -> None:
-        self.cli.input.put(jsonl.encode(frame))
-
-    async def receive(self) -> list[bytes] | None:
-        """The next lines, or None after the last."""
-        if self._unread:
-            return [self._unread.popleft() for _ in range(len(self._unread))]
-        if (batch := await anext(self._batches, None)) is None:
-            return None
-        lines = [line for line in batch if isinstance(line, bytes)]
-        if len(lines) < len(batch):
-            message = "Claude printed over 64 MiB at once; ask for a file instead"
-            raise ToolError("result_too_large", message)
-        return lines
-
-    def send_request(self, subtype: str, **fields: object) -> None:
-        request = {"subtype": subtype, **fields}
-        self.send({"type": "control_request", "request_id": subtype, "request": request})
-
-    async def request(self, subtype: str, **fields: object) -> bytes:
-        """Ask Claude Code itself. Only for before the first prompt."""
-        self.send_request(subtype, **fields)
-        skipped: list[bytes] = []
-        while (lines := await self.receive()) is not None:
-            for position, line in enumerate(lines):
-                match stream.parse(line):
-                    case stream.Control(reply) if reply.request_id == subtype:
-                        self._unread += [*skipped, *lines[position + 1 :]]
-                        if reply.error_code == "restricted_by_org":
-                            raise failures.model_is_ruled_out()
-                        if reply.error is not None:
-                            raise failures.never_began(f"refused {subtype}", reply.error[:500])
-                        return bytes(reply.response)
-                    case stream.Result(is_error=True) as result:
-                        if fault := effective.fault_at_start(result.reason):
-                            raise _InvalidSetting(fault)
-                        raise failures.reported(result)
-                    case stream.System():
-                        skipped.append(line)
-        ending = program.ending(await self.cli.exit_status())
-        raise failures.never_began(ending, self.cli.stderr.tail(500))
-
-    async def read_settings(self) -> None:
-        answer = await self.request("get_settings")
-        try:
-            self.report = jsonl.decode(msgspec.json.Decoder(Report), answer)
-        except ValueError as error:
-            raise failures.never_began("described its settings unreadably", str(error)) from None
-
-
-class _InvalidSetting(Exception):
-    def __init__(self, fault: Fault) -> None:
-        self.fault = fault
-
-
-@asynccontextmanager
-async def open_session(
-    launch: Launch, flags: Sequence[str], briefing: Sequence[str] = ()
-) -> AsyncIterator[Session]:
-    """Claude Code, ready for a prompt, with settings that have been seen to hold."""
-    for _ in range(MAX_INVALID_SETTINGS):
-        command = launch.command([*STREAMING.split(), *flags], briefing)
-        # A task left in the background would turn the answer into a promise of one.
-        env = command.env | {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1"}
-        async with program.open_cli(
-            launch.context,
-            command.argv,
-            cwd=launch.terms.cwd,
-            env=env,
-            unavailable=failures.UNAVAILABLE,
-            install=failures.INSTALL,
-        ) as cli:
-            session = Session(cli)
-            try:
-                await _check(session, launch)
-            except _InvalidSetting as invalid:
-                effective.leave_out(invalid.fault, launch.plan, launch.setup)
-                continue
-            yield session
-            return
-    raise ToolError(
-        "claude_config_invalid", "Claude's settings have many faults; run claude doctor"
-    )
-
-
-async def _check(session: Session, launch: Launch) -> None:
-    await session.read_settings()
-    for fault in session.report.errors:
-        is_ours = Path(fault.file).parent.name == launch.draft.name
-        if is_ours and not session.report.layers("flagSettings"):
-            raise _InvalidSetting(fault)
-        place = "Claude's settings" if is_ours else fault.file
-        launch.plan.warnings.append(f"{place}: {fault.path} is invalid ({fault.message})")
-    model, effective_model = launch.selection.model, session.report.applied.model or ""
-    is_limited = session.report.effective.keys() & {"availableModels", "deniedModels"}
-    if model and is_limited and model not in (effective_model, *effective_model.split("-")):
-        # At its start it takes another model without a word. Asked like this, it refuses.
-        await session.request("set_model", model=model)
-    if launch.terms.sandbox == AS_CONFIGURED:
-        return
-    effective.check(session.report, launch.plan, launch.terms)
-    if not launch.selection.effort and effective.has_outdated_effort(session.report, launch.setup):
-        launch.plan.take("effortLevel")
-        await session.request("apply_flag_settings", settings={"effortLevel": None})
-        await session.read_settings()

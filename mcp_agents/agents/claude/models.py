@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from mcp_agents.agents.api import Choice
 from mcp_agents.agents.claude import user
-from mcp_agents.agents.claude.carried import Setup
+from mcp_agents.agents.claude.setup import Setup
 from mcp_agents.settings import Settings
 
 DEFAULT_MODEL, DEFAULT_EFFORT, FALLBACK_MODEL = "fable", "xhigh", "claude-opus-5"
@@ -33,6 +33,7 @@ def select(choice: Choice, setup: Setup, settings: Settings) -> Selection:
     model, effort = choice.model, choice.effort
     if not has_chosen:
         model, effort = model or DEFAULT_MODEL, effort or DEFAULT_EFFORT
+    # A model that the call itself named is never replaced.
     is_the_bridges = model is not None and choice.model in (None, settings.model)
     is_limited = bool(settings.allowed_models or keys & {"availableModels", "fallbackModel"})
     return Selection(model, effort, is_the_bridges and not is_limited)

@@ -60,25 +60,31 @@ def sweep(ledgers: Path) -> None:
 
 
 def _absent(folder: Path, paths: Iterable[Path]) -> list[Path]:
+    """Those of `paths`, and of the folders on the way to them, that have nothing real."""
     steps = {step for path in paths for step in (path, *path.parents) if folder in step.parents}
     return sorted(path for path in steps if not os.path.lexists(path) or git.is_placeholder(path))
 
 
 def _settle(ledger: Path) -> None:
+    """Clear up, unless a turn still holds the ledger. Its first entry is its folder."""
     with suppress(OSError):
         if not ledger.stat().st_size or (lock := state.try_lock(ledger)) is None:
             return
         with open(lock, "r+b", buffering=0) as file:
             paths = [Path(os.fsdecode(entry)) for entry in file.read().split(b"\0")[:-1]]
-            for path in sorted(set(paths) - set(paths[:1]), reverse=True):
-                with suppress(OSError):  # The user has put something of their own there.
-                    if git.is_placeholder(path):
-                        path.unlink()
-                    else:
-                        _remove_folder(path)
-            for folder in paths[:1]:
-                git_exclude.include_again(folder)
+            if paths:
+                _clear(folder=paths[0], listed=set(paths))
             file.truncate(0)
+
+
+def _clear(folder: Path, listed: set[Path]) -> None:
+    for path in sorted(listed - {folder}, reverse=True):
+        with suppress(OSError):  # The user has put something of their own there.
+            if git.is_placeholder(path):
+                path.unlink()
+            else:
+                _remove_folder(path)
+    git_exclude.include_again(folder)
 
 
 def _remove_folder(path: Path) -> None:

@@ -142,7 +142,7 @@ class Result(msgspec.Struct):
 
     @property
     def proves_idle(self) -> bool:
-        """A field that is missing proves nothing."""
+        """Whether it shows that no model did anything. A field that is missing proves nothing."""
         if not self.usage or (self.num_turns, self.duration_api_ms, self.modelUsage) != (1, 0, {}):
             return False
         spent = self.total_cost_usd, self.subagent_stats, self.permission_denials

@@ -14,7 +14,8 @@ from mcp_agents.agents.api import Answer, Fork, Host, Origin, Prompt, Resume, Tu
 from mcp_agents.agents.claude import effective, failures, history, stream, turn
 from mcp_agents.agents.claude.confinement import NOBODY_TO_ASK
 from mcp_agents.agents.claude.endpoint import follow_endpoint
-from mcp_agents.agents.claude.launch import Launch, Session, open_session
+from mcp_agents.agents.claude.launch import Launch
+from mcp_agents.agents.claude.session import Session, open_session
 from mcp_agents.agents.claude.turn import Attempt
 from mcp_agents.errors import InvalidArguments
 from mcp_agents.jsonl import Json, as_json
@@ -27,7 +28,7 @@ IMAGE_TYPES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"RIF
 
 
 class ClaudeThread:
-    """With no `thread_id`, Claude Code keeps no transcript."""
+    """Runs one turn. With no `thread_id`, Claude Code keeps no transcript."""
 
     def __init__(
         self,
@@ -86,14 +87,15 @@ class ClaudeThread:
                 return await self._conclude(session, attempt, prompt)
             await self.stop()
             if step != "repeat":
-                problem = f"{launch.selection.model} needs usage credits"
-                self._host.emit(
-                    events.Warned(f"{problem}, so the account's default model was used")
-                )
-                launch.selection = replace(launch.selection, model="default")
+                self._switch_model()
             if step == "switch_and_continue":
                 text, blocks = CONTINUE, []
             self._host.emit(events.Restarted())
+
+    def _switch_model(self) -> None:
+        problem = f"{self._launch.selection.model} needs usage credits"
+        self._host.emit(events.Warned(f"{problem}, so the account's default model was used"))
+        self._launch.selection = replace(self._launch.selection, model="default")
 
     def _session_flags(self) -> list[str]:
         if not self._id:
@@ -123,8 +125,9 @@ class ClaudeThread:
         assert isinstance(session, Session)
         self._session, plan, applied = session, self._launch.plan, session.report.applied
         network = effective.network(session.report, plan)
-        effort = None if applied.effort is None else str(applied.effort)
-        self._host.emit(events.Configured(model=applied.model, effort=effort, network=network))
+        self._host.emit(
+            events.Configured(model=applied.model, effort=applied.effort_name, network=network)
+        )
         while plan.warnings:
             self._host.emit(events.Warned(plan.warnings.pop(0)))
         return session

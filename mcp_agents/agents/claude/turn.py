@@ -59,6 +59,7 @@ class Attempt:
     _is_compacting: bool = False
 
     def hear(self) -> None:
+        """Note a sign of the model, which also shows that the login is good."""
         self.model_spoke, self.rejections = True, 0
 
     def take(self, frame: Frame) -> list[Event]:
@@ -73,7 +74,8 @@ class Attempt:
                 return [ALIVE]
             case Other(type="stream_event"):
                 self.hear()
-            case Other(type="assistant" | "tool_progress"):  # Unreadable counts as the worst.
+            case Other(type="assistant" | "tool_progress"):
+                # A message that we cannot read may have called a tool.
                 self.model_spoke = self.tool_ran = True
                 return [ALIVE]
             case Assistant(is_real=True):
@@ -146,7 +148,9 @@ class Attempt:
         yield events.StepStarted(block.id, label, str(block.input.get("command", "")))
 
     def _take_result(self, result: Result) -> Iterator[Event]:
-        if result.was_blocked:  # It calls that a success, and gives the prompt back as the answer.
+        if (
+            result.was_blocked
+        ):  # The CLI calls that a success, and gives the prompt back as the answer.
             is_steer = bool(self.answers)
             result = replace(result, is_error=not is_steer, result="", errors=[self._hook_reason])
             if is_steer:

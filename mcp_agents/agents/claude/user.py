@@ -1,11 +1,10 @@
-"""The user's own Claude Code: its files of settings, whom it trusts, and what it forbids."""
+"""The user's own Claude Code: where its files are, what they say, and which folders it trusts."""
 
 import os
 import re
 import shlex
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,24 +13,10 @@ from msgspec import Struct, field
 
 from mcp_agents import jsonl, layout, state
 from mcp_agents.agents.claude import rules
-from mcp_agents.agents.terms import Denial, Restrictions
+from mcp_agents.agents.terms import Denial
 from mcp_agents.errors import ToolError
 from mcp_agents.jsonl import Json
 
-SECRET_VARIABLES = (
-    "ANTHROPIC_API_KEY",
-    "ANTHROPIC_AUTH_TOKEN",
-    "ANTHROPIC_AWS_API_KEY",
-    "ANTHROPIC_CUSTOM_HEADERS",
-    "ANTHROPIC_FOUNDRY_API_KEY",
-    "ANTHROPIC_FOUNDRY_AUTH_TOKEN",
-    "AWS_BEARER_TOKEN_BEDROCK",
-    "AWS_SECRET_ACCESS_KEY",
-    "AWS_SESSION_TOKEN",
-    "CLAUDE_CODE_CLIENT_KEY_PASSPHRASE",
-    "CLAUDE_CODE_OAUTH_REFRESH_TOKEN",
-    "CLAUDE_CODE_OAUTH_TOKEN",
-)
 PROVIDER_VARIABLE = re.compile(
     r"ANTHROPIC_(\w*BASE_URL|FOUNDRY_RESOURCE|VERTEX_PROJECT_ID)"
     r"|CLAUDE_CODE_USE_(BEDROCK|VERTEX|FOUNDRY|MANTLE|GATEWAY|ANTHROPIC_\w+)"
@@ -45,9 +30,9 @@ HELPERS = (
     "otelHeadersHelper",
     "proxyAuthHelper",
 )
+GUARD_EVENTS = ("PreToolUse", "UserPromptSubmit")  # These hooks can forbid what is about to happen.
 PROJECT_FILES = ("settings.json", "settings.local.json")
 TREES = ("agents", "commands", "hooks", "output-styles", "skills")
-_INTERPRETER = re.compile(r"(ba|z|da)?sh|python[\d.]*|node|bun|deno|tsx|ruby|perl|uv|source|\.")
 _OBJECT = msgspec.json.Decoder(Json)
 
 
@@ -154,7 +139,7 @@ class Record(Struct):
         return any(map(self.accepted, candidates))
 
     def has_login(self) -> bool:
-        return bool(self.oauthAccount or self.primaryApiKey) or _login_file().exists()
+        return bool(self.oauthAccount or self.primaryApiKey) or login_file().exists()
 
     def declined(self, key: str) -> bool:
         return key.strip()[-20:] in self.customApiKeyResponses.get("rejected", ())
@@ -162,6 +147,11 @@ class Record(Struct):
 
 def config_dir() -> Path:
     return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude").resolve()
+
+
+def is_config_dir(folder: Path) -> bool:
+    """In HOME, what looks like a project's .claude is the user's own."""
+    return Path(os.path.realpath(folder)) == config_dir()
 
 
 def managed_dir() -> Path:
@@ -174,11 +164,11 @@ def stand_ins_dir() -> Path:
     return state.data_root() / "claude-projects"
 
 
-def _record_file() -> Path:
+def record_file() -> Path:
     return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home()) / ".claude.json"
 
 
-def _login_file() -> Path:
+def login_file() -> Path:
     folder = os.environ.get("CLAUDE_SECURESTORAGE_CONFIG_DIR") or config_dir()
     return Path(folder) / ".credentials.json"
 
@@ -225,9 +215,9 @@ def managed_sources() -> list[Source]:
 
 def read_record() -> Record:
     try:
-        return msgspec.convert(read_object(_record_file()), Record)
+        return msgspec.convert(read_object(record_file()), Record)
     except msgspec.ValidationError as error:
-        raise invalid(_record_file(), error) from None
+        raise invalid(record_file(), error) from None
 
 
 def settings_env() -> dict[str, str]:
@@ -253,89 +243,3 @@ def providers(env: Mapping[str, object]) -> dict[str, str]:
         return {"true": "1", "false": "", "0": ""}.get(text.lower(), text)
 
     return {name: meaning(env[name]) for name in env if PROVIDER_VARIABLE.fullmatch(name)}
-
-
-def restrictions(folders: Sequence[Path]) -> Restrictions:
-    """A folder's denials hold whether or not it is trusted, as they can only take away."""
-    sources = [user_source(), *project_sources(folders), *managed_sources()]
-    sandboxes = [(source.known.sandbox, source.base) for source in sources]
-    denials = {denial for source in sources for denial in source.denials(folders)}
-    reopened = [
-        Path(rules.sandbox_path(path, base))
-        for sandbox, base in sandboxes
-        for path in sandbox.filesystem.allowRead
-    ]
-    for sandbox, base in sandboxes:
-        denials.update(rules.sandbox_denial(file.path, base) for file in sandbox.credentials.files)
-        for path in sandbox.filesystem.denyRead:
-            denials.update(rules.excepting(rules.sandbox_denial(path, base), reopened))
-    denials |= {Denial(os.path.realpath(each.folder), each.pattern) for each in denials}
-    variables = [each.name for sandbox, _ in sandboxes for each in sandbox.credentials.envVars]
-    scripts = [script for source in sources for script in _scripts(source, folders)]
-    scripts += _link_targets([config_dir(), *(folder / ".claude" for folder in folders)])
-    return Restrictions(
-        secrets=_secrets(sources),
-        secret_variables=[*SECRET_VARIABLES, *variables],
-        denials=sorted(denials),
-        guarded_names=[".claude", ".mcp.json"],
-        guarded_paths=[config_dir(), _record_file(), stand_ins_dir(), *scripts],
-        trusted_projects=_trusted_projects(),
-    )
-
-
-def _trusted_projects() -> list[Path]:
-    try:
-        record = read_record()
-    except ToolError:  # Claude Code then trusts nothing, and another agent's turn need not fail.
-        return []
-    return list(filter(record.accepted, map(Path, record.projects)))
-
-
-def _secrets(sources: Sequence[Source]) -> list[Path]:
-    home = Path.home()
-    paths = [_login_file(), _record_file(), home / ".claude.json", home / ".config/anthropic"]
-    paths += [config_dir() / name for name in (".credentials.json", "settings.json", "backups")]
-    paths += home.glob(".claude.json.*")
-    paths += [each.file for each in sources if each.known.env.keys() & set(SECRET_VARIABLES)]
-    if sys.platform == "darwin":
-        paths.append(home / "Library/Keychains")
-    return paths
-
-
-def _link_targets(trees: Sequence[Path]) -> list[Path]:
-    """Settings and skills can name hooks, wherever a link keeps them."""
-    paths = [tree / name for tree in trees for name in (*PROJECT_FILES, *TREES)]
-    paths += [entry for tree in trees for name in TREES for entry in tree.glob(f"{name}/*")]
-    return [Path(os.path.realpath(path)) for path in paths if os.path.islink(path)]
-
-
-def _scripts(source: Source, folders: Sequence[Path]) -> Iterator[Path]:
-    """The files that Claude Code runs by itself because these settings name them."""
-    groups = [group for event in source.known.hooks.values() for group in event]
-    commands: list[object] = [hook.command_line for group in groups for hook in group.hooks]
-    commands += [source.raw.get(key) for key in HELPERS]
-    for key in ("statusLine", "fileSuggestion"):
-        if isinstance(setting := source.raw.get(key), dict):
-            commands.append(setting.get("command"))
-    for command in commands:
-        for word in _programs(command) if isinstance(command, str) else ():
-            for folder in folders:
-                relative = re.sub(r"\$\{?CLAUDE_PROJECT_DIR\}?", ".", word)
-                path = folder / os.path.expanduser(os.path.expandvars(relative))
-                if os.path.isfile(path):
-                    yield Path(os.path.normpath(path))
-
-
-def _programs(command: str) -> Iterator[str]:
-    """The words of a shell command that may be run, as opposed to the files that it works on."""
-    words = shlex.shlex(command, posix=True, punctuation_chars=True)
-    words.whitespace_split = True
-    is_program = True
-    with suppress(ValueError):  # The shell would not run the rest either.
-        for word in words:
-            if not word.strip("();|&"):
-                is_program = True
-            elif is_program:
-                yield word
-                leads_on = word.startswith("-") or "=" in word or word in ("run", "env", "exec")
-                is_program = leads_on or bool(_INTERPRETER.fullmatch(os.path.basename(word)))
