@@ -14,7 +14,12 @@ from mcp_agents.agents.codex import login
 from mcp_agents.errors import ToolError
 from mcp_agents.jsonl import Json
 
-NEARLY_SPENT = 90
+NEARLY_SPENT_PERCENT = 90
+# After these kinds of failure a reply would fail too, as a thread keeps its model and its history.
+WAYS_OUT = {
+    "contextWindowExceeded": "start a new thread, with a shorter prompt or a narrower task",
+    "modelNotFound": "start a new thread with another model",
+}
 
 
 class Item(msgspec.Struct):
@@ -44,6 +49,12 @@ class Failure(msgspec.Struct):
     codexErrorInfo: str | Json | None = None
     additionalDetails: str | None = None
 
+    @property
+    def kind(self) -> str:
+        """Codex gives it as a string, or as the one key of an object with details."""
+        info = self.codexErrorInfo or ""
+        return info if isinstance(info, str) else next(iter(info))
+
 
 class NativeTurn(msgspec.Struct):
     id: str
@@ -72,22 +83,38 @@ class Errored(msgspec.Struct):
     willRetry: bool = False
 
 
-Event = TurnStarted | TurnCompleted | ItemStarted | ItemCompleted | Errored
+class HookEntry(msgspec.Struct):
+    text: str = ""
+
+
+class HookRun(msgspec.Struct):
+    eventName: str = ""
+    status: str = ""
+    entries: list[HookEntry] = []
+
+
+class HookCompleted(msgspec.Struct):
+    run: HookRun
+
+
+Event = TurnStarted | TurnCompleted | ItemStarted | ItemCompleted | Errored | HookCompleted
 EVENTS: dict[str, msgspec.json.Decoder[Any]] = {
     "turn/started": msgspec.json.Decoder(TurnStarted),
     "turn/completed": msgspec.json.Decoder(TurnCompleted),
     "item/started": msgspec.json.Decoder(ItemStarted),
     "item/completed": msgspec.json.Decoder(ItemCompleted),
     "error": msgspec.json.Decoder(Errored),
+    "hook/completed": msgspec.json.Decoder(HookCompleted),
 }
 
 
 class Turn(msgspec.Struct, frozen=True):
     id: str | None = None  # It comes from `turn/started`, as a review's other id stops nothing.
     ending: str | None = None  # It is completed, interrupted or failed.
-    verdict: str | None = None
-    last_said: str = ""
+    verdict: str | None = None  # This is the last final answer, or a review's text.
+    last_said: str = ""  # Some models label no message as their final answer.
     failure: Failure | None = None
+    hook_refusal: str = ""  # A hook of the user's gave this reason to refuse a message.
     commands: int = 0
     edits: int = 0
 
@@ -108,6 +135,8 @@ def advance(turn: Turn, event: Event) -> Turn:
             )
         case Errored(failure):
             return replace(turn, failure=failure)
+        case HookCompleted(HookRun("userPromptSubmit", "blocked" | "stopped", entries)):
+            return replace(turn, hook_refusal=reason_of(entries))
         case ItemStarted(Item(type="commandExecution")):
             return replace(turn, commands=turn.commands + 1)
         case ItemStarted(Item(type="fileChange")):
@@ -133,6 +162,7 @@ def activity(turn: Turn, item: Item) -> str | None:
         "commandExecution": f"running command {turn.commands}",
         "fileChange": f"making edit {turn.edits}",
         "mcpToolCall": "calling a tool",
+        "sleep": "pausing",
         "webSearch": "searching the web",
         "collabAgentToolCall": "working with subagents",
         "enteredReviewMode": "reviewing",
@@ -150,13 +180,14 @@ def _fullest_window(rate_limits: list[Json]) -> Json:
 
 
 def _reset_time(window: Json) -> str | None:
-    moment = window.get("resetsAt")
-    return moment and datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    if moment := window.get("resetsAt"):
+        return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return None
 
 
 def quota_warning(rate_limits: list[Json]) -> str | None:
     window = _fullest_window(rate_limits)
-    if (used := window.get("usedPercent", 0)) < NEARLY_SPENT:
+    if (used := window.get("usedPercent", 0)) < NEARLY_SPENT_PERCENT:
         return None
     resets = _reset_time(window)
     return f"{used:g}% of the Codex quota is spent" + (f"; it resets at {resets}" if resets else "")
@@ -167,19 +198,31 @@ def empty_answer() -> ToolError:
     return ToolError("codex_empty_result", message)
 
 
+def refused_by_hook(reason: str) -> ToolError:
+    message = f"one of the user's hooks refused the prompt ({reason[:500]}); reword it"
+    return ToolError("codex_turn_failed", message)
+
+
+def reason_of(entries: list[HookEntry]) -> str:
+    return " ".join(entry.text for entry in entries).strip() or "it gave no reason"
+
+
 def error_of(turn: Turn, rate_limits: list[Json]) -> ToolError | None:
     if turn.ending == "completed":
-        return None
+        was_refused = turn.hook_refusal and not turn.answer.strip()
+        return refused_by_hook(turn.hook_refusal) if was_refused else None
     if turn.ending == "interrupted":
         message = "the turn was interrupted; check the workspace, then reply to the thread"
         return ToolError("codex_turn_interrupted", message)
     failure = turn.failure or Failure("Codex gave no reason")
-    kind = failure.codexErrorInfo
-    if kind == "unauthorized":  # Only the type counts, as any message may have that word.
+    kind = failure.kind
+    if kind == "unauthorized":  # Only the kind counts, as any message may have that word.
         return login.rejected()
-    fields: Json = {"reason": next(iter(kind), None) if isinstance(kind, dict) else kind}
-    step = "reply to the thread to try again"
+    fields = {"reason": kind} if kind else {}
+    way_out = WAYS_OUT.get(kind, "reply to the thread to try again")
+    if "status 401" in failure.message:  # A rejected API key has no kind of its own.
+        way_out = "correct the API key of your model provider, then reply to the thread"
     if kind == "usageLimitExceeded" and (resets := _reset_time(_fullest_window(rate_limits))):
-        fields["resetsAt"], step = resets, f"the limit resets at {resets}"
-    message = f"the turn failed: {failure.message[:2000].rstrip('.')}; {step}"
-    return ToolError("codex_turn_failed", message, **{k: v for k, v in fields.items() if v})
+        fields["resetsAt"], way_out = resets, f"the limit resets at {resets}"
+    message = f"the turn failed: {failure.message[:2000].rstrip('.')}; {way_out}"
+    return ToolError("codex_turn_failed", message, **fields)
