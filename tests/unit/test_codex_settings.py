@@ -6,11 +6,20 @@ import jsonschema
 import pytest
 
 from mcp_agents.agents.api import Choice
-from mcp_agents.agents.codex import confinement, home, left_out, models, policy, schemas, user
+from mcp_agents.agents.codex import (
+    confinement,
+    home,
+    left_out,
+    login,
+    models,
+    policy,
+    schemas,
+    user,
+)
 from mcp_agents.agents.codex.config import Config
 from mcp_agents.agents.terms import Denial, Terms
 from mcp_agents.errors import ToolError
-from mcp_agents.settings import Settings
+from mcp_agents.settings import SANDBOXES, Settings
 from tests.support.codex import write
 
 
@@ -71,6 +80,68 @@ def test_the_users_denials_secrets_and_hook_scripts_bind_every_agent(project, mo
     monkeypatch.setenv("CODEX_HOME", str(project.parent / "other"))
     secrets = user.restrictions([project]).secrets
     assert {project.parent / name / "auth.json" for name in (".codex", "other")} <= set(secrets)
+
+
+def test_a_denial_with_alternatives_binds_every_agent(project):
+    table = '[permissions.a.filesystem.":workspace_roots"]\n"**/*.{pem,{k,K}ey}" = "deny"'
+    configure(project, f'default_permissions = "a"\n{table}')
+    denials = user.restrictions([project]).denials
+    assert [each.pattern for each in denials] == ["**/*.Key", "**/*.key", "**/*.pem"]
+
+
+def test_a_project_can_neither_review_a_hook_nor_switch_one_off(project):
+    mine, theirs = "/mine:pre_tool_use:0:0", "/theirs:pre_tool_use:0:0"
+    configure(project, f'hooks.state."{mine}".trusted_hash = "a"')
+    states = f'[hooks.state]\n"{mine}".enabled = false\n"{theirs}".trusted_hash = "b"'
+    write(project, {".codex/config.toml": states})
+    terms = Terms(sandbox="read-only", cwd=project, top=project, project=project)
+    overrides = left_out.for_thread(user.read(project), terms, project, ())
+    assert overrides["hooks.state"] == {mine: {"trusted_hash": "a"}}
+
+
+def test_a_config_may_be_toml_1_1(project):
+    configure(project, "sandbox_workspace_write = {\n  network_access = true,\n}")
+    assert confine(project).network is True
+    configure(project, "a = 1\nb = {")
+    with pytest.raises(ToolError, match=r"is not valid TOML at line \d"):
+        user.read()
+
+
+@pytest.mark.parametrize("sandbox", SANDBOXES)
+def test_a_cwd_inside_a_denial_is_refused_by_name(project, sandbox):
+    table = '[permissions.a.filesystem]\n"~" = "deny"\n":workspace_roots" = "write"'
+    configure(project, f'default_permissions = "a"\n{table}')
+    with pytest.raises(ToolError, match=f"you deny reading {project.parent}, which takes in cwd"):
+        confine(project, sandbox)
+
+
+@pytest.mark.parametrize(
+    ("own", "key", "expected"),
+    [
+        ('include_only = ["PATH"]', "include_only", ["PATH", "PYTHONPATH"]),
+        ('filters.PATH = "include"', "filters", {"PYTHONPATH": "include"}),
+        ('filters.PATH = "exclude"', None, None),
+    ],
+)
+def test_our_variables_pass_a_list_of_the_only_ones_allowed(project, own, key, expected):
+    configure(project, f"[shell_environment_policy]\n{own}")
+    places = {"cwd": project, "top": project, "project": project}
+    terms = Terms(sandbox="workspace-write", environment={"PYTHONPATH": "src"}, **places)
+    overrides = left_out.for_thread(user.read(project), terms, project, ())
+    assert overrides == ({f"shell_environment_policy.{key}": expected} if key else {})
+
+
+def test_a_rejected_login_does_not_hold_up_a_provider_that_has_no_use_for_it(project):
+    write(project.parent, {".codex/auth.json": "{}"})
+    rejections = login.Rejections()
+    rejections.note(login.fingerprint(user.read()))
+    own_provider = 'model_provider = "mine"\nmodel_providers.mine.requires_openai_auth = '
+    configure(project, own_provider + "false")
+    rejections.check(user.read())
+    for config in ("", own_provider + "true"):
+        configure(project, config)
+        with pytest.raises(ToolError, match="login was rejected"):
+            rejections.check(user.read())
 
 
 def test_an_allowance_inside_something_hidden_or_guarded_is_dropped(project):

@@ -5,6 +5,7 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -26,6 +27,7 @@ def unavailable(message: str) -> ToolError:
 class Provider(Struct):
     env_key: str | None = None
     env_http_headers: dict[str, str] = {}
+    requires_openai_auth: bool = False
 
 
 class Project(Struct):
@@ -57,6 +59,9 @@ class Profile(Struct):
 class Environment(Struct):
     inherit: str = "all"
     set: dict[str, str] = {}
+    exclude: list[str] = []
+    include_only: list[str] = []
+    filters: dict[str, str] = {}  # This is the newer form of those two, and displaces both.
 
 
 class Hooks(Struct):
@@ -96,6 +101,15 @@ class Config(Struct):
     @property
     def has_custom_provider(self) -> bool:
         return self.model_provider not in (None, "openai")
+
+    @property
+    def provider(self) -> Provider:
+        """The chosen provider's table, which is empty for a built-in one."""
+        return self.model_providers.get(self.model_provider or "") or Provider()
+
+    @property
+    def uses_openai_login(self) -> bool:
+        return not self.has_custom_provider or self.provider.requires_openai_auth
 
     @property
     def uses_keyring(self) -> bool:
@@ -143,18 +157,31 @@ def read_layer(file: Path) -> Json:
         return {}
     except OSError as error:
         problem = f"cannot be read ({error.strerror})"
-    except (tomllib.TOMLDecodeError, UnicodeError, RecursionError) as error:
+    except msgspec.ValidationError as error:
+        key = str(error).rpartition("`$.")[2].rstrip("`")
+        problem = f"has the wrong kind of value for {key}"
+    except (ValueError, RecursionError) as error:
         line = re.search(r"at line \d+", str(error))
         problem = f"is not valid TOML {line[0]}" if line else "is not valid UTF-8 TOML"
-    except msgspec.ValidationError as error:
-        problem = f"has the wrong kind of value for {str(error).rpartition('`$.')[2].rstrip('`')}"
     raise unavailable(f"{file} {problem}; correct it and call again")
 
 
 @functools.lru_cache(maxsize=32)
 def _parse(content: bytes, folder: Path) -> Json:
-    layer = tomllib.loads(content.decode("utf-8-sig"))
+    layer = _load_toml(content.decode("utf-8-sig"))
     if roots := msgspec.convert(layer, Config).sandbox_workspace_write.writable_roots:
         absolute = [os.path.normpath(folder / os.path.expanduser(root)) for root in roots]
         layer["sandbox_workspace_write"]["writable_roots"] = absolute
     return layer
+
+
+def _load_toml(text: str) -> Json:
+    """Codex reads TOML 1.1. So does tomlkit, but it is too slow to read every user's file."""
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        import tomlkit
+
+        with suppress(tomlkit.exceptions.TOMLKitError):
+            return tomlkit.parse(text).unwrap()
+        raise error

@@ -9,7 +9,7 @@ import os
 import re
 import secrets
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -87,7 +87,7 @@ def confine(terms: Terms, user: User, settings: Settings, temp: Path | None) -> 
         if terms.may_read(path) and not any(denial.covers(path) for denial in own_denials)
     }
     others = {each for each in terms.denials if not _is_absent_from(each, {terms.cwd, *allowed})}
-    denied, patterns = _denied(own_denials | others)
+    denied, patterns = _denied(own_denials | others, terms.cwd)
     denied = _outermost(denied | dict.fromkeys(terms.hidden, "deny"))
     # A profile that extends nothing may confine reading to a few folders.
     reach = {
@@ -128,7 +128,7 @@ def confine(terms: Terms, user: User, settings: Settings, temp: Path | None) -> 
 
 def _full_access(terms: Terms, user: User) -> Confinement:
     """Only the denials in Codex's own settings hold here. With none, there is no sandbox at all."""
-    denied, patterns = _denied(set(denials_in(user.config, terms.cwd)))
+    denied, patterns = _denied(set(denials_in(user.config, terms.cwd)), terms.cwd)
     if not (denied or patterns):
         return Confinement(
             profiles={}, reading=":read-only", running=":danger-full-access", network=True
@@ -152,10 +152,16 @@ def _table(rules: Rules) -> Json:
     return {str(path): {".": access} for path, access in sorted(rules.items())}
 
 
-def _denied(denials: set[Denial]) -> tuple[Rules, Json]:
+def _denied(denials: set[Denial], cwd: Path) -> tuple[Rules, Json]:
+    """The rules for the denials of plain paths, and the entries for those with wildcards."""
     paths: Rules = {}
     patterns: Json = {}
     for denial in sorted(denials):
+        if denial.covers(cwd):
+            raise _unsupported(
+                f"you deny reading {Path(denial.folder, denial.pattern)}, which takes in cwd, and "
+                "the bridge opens nothing inside a denial; narrow it, or use another cwd"
+            )
         folder = Path(denial.folder)
         parts = [part for part in denial.pattern.split("/") if part]
         while parts and not WILDCARD.search(parts[0]):
@@ -166,14 +172,17 @@ def _denied(denials: set[Denial]) -> tuple[Rules, Json]:
             continue
         pattern = os.path.join(WILDCARD.sub(r"[\g<0>]", str(folder)), *parts)
         if sys.platform == "linux" and WILDCARD.search(pattern.split("/")[1]):
-            raise ToolError(
-                "codex_restriction_unsupported",
+            raise _unsupported(
                 f"you deny reading {folder / '/'.join(parts)}, and Codex cannot search the whole "
-                "disk for that; start the pattern at a folder, such as ~/",
+                "disk for that; start the pattern at a folder, such as ~/"
             )
         # Codex matches only files, and a denial also covers what is in a matching folder.
         patterns |= {pattern: "deny", pattern.removesuffix("/**") + "/**": "deny"}
     return _outermost(paths), patterns
+
+
+def _unsupported(message: str) -> ToolError:
+    return ToolError("codex_restriction_unsupported", message)
 
 
 def _outermost(denied: Rules) -> Rules:
@@ -274,8 +283,26 @@ def variables(terms: Terms, user: User, temp: Path | None, tools: Path) -> dict[
     return chosen | {name: "" for name in _hidden_variables(terms, user) if name not in own}
 
 
-def _hidden_variables(terms: Terms, user: User) -> Iterator[str]:
+def _hidden_variables(terms: Terms, user: User) -> list[str]:
     if terms.is_confined:
-        return filter(user.has_variable, sorted(terms.hidden_variables))
-    provider = user.config.model_providers.get(user.config.model_provider or "")
-    return filter(None, [provider.env_key] if provider else [])
+        return sorted(filter(user.has_variable, terms.hidden_variables))
+    provider_key = user.config.provider.env_key
+    return [provider_key] if provider_key else []
+
+
+def admit_variables(terms: Terms, user: User) -> Json:
+    """The overrides that add ours to a user's list of the only variables that commands get.
+
+    Without them a read-only turn would have no temporary folder, and a worktree's tests would run
+    the code of the main checkout.
+    """
+    policy = user.config.shell_environment_policy
+    ours = list(terms.command_variables({}))
+    if terms.sandbox == "read-only":
+        ours.append("TMPDIR")
+    # Where layers mix the two forms, an override could displace the stricter one.
+    if policy.include_only and not policy.filters:
+        return {"shell_environment_policy.include_only": policy.include_only + ours}
+    if "include" in policy.filters.values() and not (policy.include_only or policy.exclude):
+        return {"shell_environment_policy.filters": dict.fromkeys(ours, "include")}
+    return {}

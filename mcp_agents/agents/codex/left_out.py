@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mcp_agents.agents.codex.config import unavailable
+from mcp_agents.agents.codex.confinement import admit_variables
 from mcp_agents.agents.codex.home import paths_leaving_home
 from mcp_agents.agents.codex.user import User, skill_files
 from mcp_agents.agents.terms import Terms
@@ -40,7 +41,7 @@ def for_server(user: User, home: Path) -> Json:
 
 
 def for_thread(user: User, terms: Terms, home: Path, wanted_servers: Sequence[str]) -> Json:
-    overrides: Json = {}
+    overrides = admit_variables(terms, user)
     if servers := _servers_off(user, wanted_servers):
         overrides["mcp_servers"] = servers
     if wanted_servers:  # Codex would start the turn without those that take over a second.

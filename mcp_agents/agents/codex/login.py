@@ -10,6 +10,7 @@ from mcp_agents.errors import ToolError
 
 # A calling Codex starts its servers from a daemon, whose environment can be days old.
 STALE_DAEMON = "if the caller is Codex, `codex app-server daemon restart` renews its variables"
+KIND_OF_METHOD = {"chatgpt": "ChatGPT login", "api": "API key"}
 
 
 def rejected() -> ToolError:
@@ -30,7 +31,8 @@ class Rejections:
         self._login = login
 
     def check(self, user: User) -> None:
-        if self._login is not None and self._login == fingerprint(user):
+        was_rejected = self._login is not None and self._login == fingerprint(user)
+        if was_rejected and user.config.uses_openai_login:
             raise rejected()
 
 
@@ -59,21 +61,18 @@ def signed_out(user: User, *, has_own_home: bool) -> ToolError:
 
 
 def check_provider_key(user: User) -> None:
-    name = user.config.model_provider or ""
-    provider = user.config.model_providers.get(name)
-    if provider and provider.env_key and not user.has_variable(provider.env_key):
+    name, variable = user.config.model_provider, user.config.provider.env_key
+    if variable and not user.has_variable(variable):
         raise ToolError(
             "codex_not_signed_in",
-            f"the model provider {name} needs {provider.env_key}, which the bridge was not given; "
+            f"the model provider {name} needs {variable}, which the bridge was not given; "
             f"export it and run `mcp-agents setup`, or put it in {user.home / '.env'}",
         )
 
 
 def check_forced_method(user: User) -> None:
     """For a Codex that cannot be asked. It would send the prompt with no login at all."""
-    forced = {"chatgpt": "ChatGPT login", "api": "API key"}.get(
-        user.config.forced_login_method or ""
-    )
+    forced = KIND_OF_METHOD.get(user.config.forced_login_method or "")
     if forced and not user.config.has_custom_provider and kind(user) != forced:
         raise signed_out(user, has_own_home=True)
 

@@ -30,6 +30,8 @@ API_KEY_VARIABLES = ("CODEX_API_KEY", "OPENAI_API_KEY")
 SECRETS = ("auth.json", ".env", ".credentials.json", "config.toml", "secrets", "shell_snapshots")
 SECRET_PATTERNS = ("auth*.json*", "*config.toml*")  # These find profiles and backups.
 SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL|_PAT$", re.IGNORECASE)
+PATH_LIKE_WORD = re.compile(r"[\w~${}./@+-]*[./][\w./@+-]+")
+CHOICE = re.compile(r"(?<![\\\[])\{([^{}]*)\}")
 # Codex takes these from no project, however trusted.
 NOT_FROM_PROJECTS = ("model_provider", "model_providers", "openai_base_url", "profile", "projects")
 
@@ -43,6 +45,7 @@ class User:
     config: Config
     folders: Sequence[Path] = ()  # These lead from the project's root down to that folder.
     trust: str | None = None
+    trusted_folders: Sequence[Path] = ()  # Codex obeys the .codex in these of the `folders`.
 
     @property
     def api_key(self) -> str | None:
@@ -60,7 +63,7 @@ class User:
         return names | set(filter(SECRET_NAME.search, self._dotenv_names()))
 
     def has_variable(self, name: str) -> bool:
-        """Whether Codex would see it."""
+        """Whether Codex would see a value for this variable."""
         return bool(os.environ.get(name)) or name in self._dotenv_names()
 
     def _dotenv_names(self) -> list[str]:
@@ -78,27 +81,38 @@ def locate() -> Path:
 
 def read(cwd: Path | None = None) -> User:
     home = locate()
-    layers = [read_layer(MANAGED / "config.toml"), read_layer(home / "config.toml")]
+    own = [read_layer(MANAGED / "config.toml"), read_layer(home / "config.toml")]
     managed = read_layer(MANAGED / "managed_config.toml")
-    everywhere = _combine(home, [*layers, managed])
+    raw, config = _combine(*own, managed)
     if cwd is None:
-        return everywhere
-    config = everywhere.config
+        return User(home, raw, config)
     folders = _project_folders(cwd, config.project_root_markers)
     repository = layout.repository_of(cwd)
-    for folder in folders:
-        is_trusted = _trust(config, folder, folders[0], repository) == "trusted"
-        if is_trusted and (folder / ".codex").resolve() != home:
-            layer = read_layer(folder / ".codex/config.toml")
-            layers.append({key: layer[key] for key in layer if key not in NOT_FROM_PROJECTS})
-    return _combine(home, [*layers, managed], folders, _trust(config, cwd, repository))
+    trusted = [
+        folder
+        for folder in folders
+        if _trust(config, folder, folders[0], repository) == "trusted"
+        and (folder / ".codex").resolve() != home
+    ]
+    raw, config = _combine(*own, *map(_project_layer, trusted), managed)
+    return User(home, raw, config, folders, _trust(config, cwd, repository), trusted)
 
 
-def _combine(
-    home: Path, layers: list[Json], folders: Sequence[Path] = (), trust: str | None = None
-) -> User:
+def _combine(*layers: Json) -> tuple[Json, Config]:
+    """A later layer wins."""
     raw = reduce(merge, layers)
-    return User(home, raw, msgspec.convert(raw, Config), folders, trust)
+    return raw, msgspec.convert(raw, Config)
+
+
+def _project_layer(folder: Path) -> Json:
+    layer = _without(read_layer(folder / ".codex/config.toml"), *NOT_FROM_PROJECTS)
+    if "hooks" in layer:  # Only the user can mark a hook as reviewed, or switch one off.
+        layer["hooks"] = _without(layer["hooks"], "state")
+    return layer
+
+
+def _without(table: Json, *keys: str) -> Json:
+    return {key: value for key, value in table.items() if key not in keys}
 
 
 def _project_folders(cwd: Path, markers: list[str]) -> list[Path]:
@@ -157,11 +171,14 @@ def denials_in(config: Config, cwd: Path) -> Iterator[Denial]:
     for base, below, access in profile.entries():
         if access == "deny":
             for folder in folders_named(base, profile, cwd):
-                yield _denial(folder, below, is_literal=below != "." or base.startswith(":"))
+                if below == "." and not base.startswith(":"):
+                    yield from _denials_of_pattern(folder)
+                else:
+                    yield from _denials_below(folder, below)
     permissions = read_layer(MANAGED / "requirements.toml").get("permissions", {})
     required: Json = permissions.get("filesystem", {})
     for pattern in required.get("deny_read", ()):
-        yield _denial(MANAGED / os.path.expanduser(pattern), ".", is_literal=False)
+        yield from _denials_of_pattern(MANAGED / os.path.expanduser(pattern))
 
 
 def folders_named(base: str, profile: Profile, cwd: Path) -> list[Path]:
@@ -176,24 +193,34 @@ def folders_named(base: str, profile: Profile, cwd: Path) -> list[Path]:
     return [] if base.startswith(":") else [cwd / os.path.expanduser(base)]
 
 
-def _denial(folder: Path, below: str, *, is_literal: bool) -> Denial:
-    """Unless `folder` is literal, only its part below HOME may have wildcards."""
-    if not is_literal:
-        start = Path.home() if folder.is_relative_to(Path.home()) else Path("/")
-        folder, below = start, str(folder.relative_to(start))
-    parts = list(PurePosixPath(below).parts)
+def _denials_of_pattern(pattern: Path) -> list[Denial]:
+    """`pattern` is absolute. Whatever looks like a wildcard in the path of HOME is literal."""
+    start = Path.home() if pattern.is_relative_to(Path.home()) else Path("/")
+    return _denials_below(start, str(pattern.relative_to(start)))
+
+
+def _denials_below(folder: Path, pattern: str) -> list[Denial]:
+    parts = list(PurePosixPath(pattern).parts)
     while parts and not WILDCARD.search(parts[0]):
         folder /= parts.pop(0)
-    return Denial(str(folder), "/".join(parts))
+    return [Denial(str(folder), each) for each in _alternatives("/".join(parts))]
+
+
+def _alternatives(pattern: str) -> list[str]:
+    """Codex's patterns have choices such as `*.{pem,key}`, which those of a `Denial` lack."""
+    if not (choice := CHOICE.search(pattern)):
+        return [pattern]
+    before, after = pattern[: choice.start()], pattern[choice.end() :]
+    return [each for word in choice[1].split(",") for each in _alternatives(before + word + after)]
 
 
 def _hook_scripts(user: User) -> Iterator[Path]:
     """The files that hooks name. Codex runs those by itself, outside any sandbox."""
-    texts = [str([user.raw.get("notify"), {**user.raw.get("hooks", {}), "state": None}])]
+    texts = [str(user.raw.get("notify")), str(_without(user.raw.get("hooks", {}), "state"))]
     for folder in (user.home, *(folder / ".codex" for folder in user.folders)):
         with suppress(OSError):
             texts.append((folder / "hooks.json").read_text(errors="replace"))
-    for word in set(re.findall(r"[\w~${}./@+-]*[./][\w./@+-]+", " ".join(texts))):
+    for word in set(PATH_LIKE_WORD.findall(" ".join(texts))):
         path = os.path.expanduser(os.path.expandvars(word))
         # What follows `$(git rev-parse --show-toplevel)` looks like an absolute path.
         candidates = [Path(path)] if os.path.isabs(path) else []

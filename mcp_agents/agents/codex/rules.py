@@ -1,0 +1,51 @@
+"""Whether Codex can read the user's rules.
+
+After one mistake in any rules file, `codex exec` refuses to start. Codex's servers go on with no
+rules at all instead, the `forbidden` ones included, and say so only when a thread is new.
+"""
+
+import re
+from pathlib import Path
+
+import trio
+
+from mcp_agents import children
+from mcp_agents.agents.codex.config import unavailable
+from mcp_agents.agents.codex.home import content_of
+from mcp_agents.agents.codex.user import MANAGED, User
+from supervisors import run_process_tree
+
+CHECK_SECONDS = 30
+BROKEN_FILE = re.compile(r"failed to (?:parse|read) policy at (.*)")
+
+# Codex has accepted each of these sets of files, with these contents.
+_accepted: set[frozenset[tuple[Path, int | None]]] = set()
+
+
+def _files_with_contents(user: User) -> dict[Path, int | None]:
+    folders = [MANAGED, user.home, *(folder / ".codex" for folder in user.trusted_folders)]
+    files = [file for folder in folders for file in sorted(folder.glob("rules/*.rules"))]
+    return {file: content_of(file) for file in files if file.is_file()}
+
+
+async def check(user: User) -> None:
+    """Raises `ToolError` if a file has a mistake. Only rules that have changed cost a process."""
+    files = await trio.to_thread.run_sync(_files_with_contents, user)
+    if not files or frozenset(files.items()) in _accepted:
+        return
+    argv = ["codex", "execpolicy", "check", *(f"--rules={file}" for file in files), "true"]
+    try:
+        with trio.fail_after(CHECK_SECONDS):
+            done = await run_process_tree(argv, env=children.environment(), cwd="/")
+    except trio.TooSlowError:
+        problem = f"`codex execpolicy check` did not read your rules within {CHECK_SECONDS} s"
+        raise unavailable(f"{problem}; check that it runs, and call again") from None
+    except OSError:
+        return  # The start of the server fails too, and names the cause.
+    if broken := BROKEN_FILE.search(done.stderr.decode(errors="replace")):
+        raise unavailable(
+            f"{broken[1]} has a mistake, so Codex would obey none of your rules; "
+            "`codex execpolicy check --rules FILE true` shows it"
+        )
+    if done.returncode == 0:
+        _accepted.add(frozenset(files.items()))
