@@ -17,6 +17,7 @@ UNREADABLE = (psutil.Error, OSError, SystemError)
 
 def _is_keeper(process: psutil.Process) -> bool:
     with suppress(*UNREADABLE):
+        # A keeper's command line is `python -I -S SCRIPT ...`.
         return any(word.endswith("supervisors/keeper.py") for word in process.cmdline()[3:4])
     return False
 

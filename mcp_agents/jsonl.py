@@ -11,9 +11,9 @@ import trio
 T = TypeVar("T")
 Json = dict[str, Any]
 
-FRAME_LIMIT = 10 << 20  # an MCP frame, an HTTP body or a final result
+FRAME_LIMIT = 10 << 20  # It bounds an MCP frame, an HTTP body and a final result.
 CHILD_LINE_LIMIT = 64 << 20
-EDGE = 4096
+EDGE = 4096  # This many bytes are kept of each end of a line that is too long.
 CHUNK = 1 << 18
 
 
@@ -118,7 +118,7 @@ def decode(decoder: msgspec.json.Decoder[T], line: bytes | msgspec.Raw) -> T:
 def encode(value: object) -> bytes:
     try:
         return msgspec.json.encode(value) + b"\n"
-    except UnicodeEncodeError:  # a file name or variable that is not UTF-8
+    except UnicodeEncodeError:  # A file's name or a variable was not UTF-8.
         return _mended(msgspec.to_builtins(value)) + b"\n"
 
 

@@ -147,14 +147,16 @@ class Peer:
             self.reads += 1
             for line in lines:
                 if isinstance(line, jsonl.Oversized):
-                    if b'"method"' in line.head[:64] or not self._fail_oversized(line):
+                    is_message = b'"method"' in line.head[:64]  # Its id would not be one of ours.
+                    if is_message or not self._fail_oversized(line):
                         on_oversized(line)
                     continue
                 try:
                     frame, _ = jsonl.parse(FRAME, line)
                 except ValueError:
                     # A stray line is noise. A broken frame was something that we now lack.
-                    garbage += bool(line.strip())
+                    if line.strip():
+                        garbage += 1
                     if b'{"' in line or garbage >= MAX_GARBAGE_LINES:
                         raise ValueError("it printed something that is not JSON-RPC") from None
                     continue

@@ -61,7 +61,7 @@ class Presence:
         draft = state.private_dir(run_dir()) / self.name
         lock = state.try_lock(draft)
         assert lock is not None
-        draft.rename(file_of(self.name, ".lock"))  # So nobody ever sees it unlocked.
+        draft.rename(file_of(self.name, ".lock"))  # Nobody ever sees this name unlocked.
         return lock
 
     def restore(self) -> None:

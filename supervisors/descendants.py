@@ -20,7 +20,7 @@ POLL_SECONDS = 0.002
 # A session's number may be reused once it is empty, so the dead are remembered only briefly.
 REMEMBER_SECONDS = 5
 
-Family = dict[int, int]  # Each living process and its parent. Parents come before their children.
+Family = dict[int, int]  # It maps each living process to its parent, and has parents first.
 
 
 class Adopted:

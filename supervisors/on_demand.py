@@ -66,7 +66,7 @@ class Generation:
 
 
 class _Life(Generation, Generic[T]):
-    outcome: tuple[T] | Exception
+    outcome: tuple[T] | Exception  # The tuple tells the resource from an error.
 
 
 class OnDemand(Generic[T]):
@@ -121,7 +121,7 @@ class OnDemand(Generic[T]):
             raise TooManyFailures(retry_after)
         life = _Life[T](next(self._numbers), self._idle)
         life.outcome = trio.ClosedResourceError(f"{self._name} was stopped while starting")
-        # In a task of its own, so that a caller who gives up does not take the start with it.
+        # The start has a task of its own, so that a caller who gives up does not cancel it.
         self._supervisor.spawn(f"{self._name} generation {life.number}", self._live, life)
         return life
 

@@ -95,7 +95,7 @@ class Child:
     """A handle on one supervised task."""
 
     def __init__(self) -> None:
-        # Shielded, so that the supervisor decides the order even when it is cancelled itself.
+        # The shield lets the supervisor decide the order even when it is cancelled itself.
         self._scope = trio.CancelScope(shield=True)
         self._done = trio.Event()
 

@@ -34,6 +34,7 @@ def main(arguments: list[str]) -> int:
     options = parser.parse(arguments)
     chosen = options.http_token_file
     place = {"XDG_STATE_HOME": os.environ.get("XDG_STATE_HOME", "")}
+    # The flag and the variable are refused as the daemon would refuse them.
     flags.parse([] if chosen is None else ["--http-token-file", chosen], place)
     headers = {"Authorization": f"Bearer {token.read(token.location(chosen))}"}
     if options.project_root:

@@ -62,7 +62,7 @@ async def codex() -> AsyncIterator[Finding]:
         return
     worked, complaint = await run("codex", "sandbox", "--", "true")
     yield _sandbox("codex", None if worked else complaint, NAMESPACES)
-    for finding in await turn_checks.turns("codex"):
+    async for finding in turn_checks.turns("codex"):
         yield finding
 
 
@@ -71,13 +71,7 @@ async def claude() -> AsyncIterator[Finding]:
     if version.status != "ok":
         return
     yield _sandbox("claude", await claude_sandbox.sandbox_problem(), claude_sandbox.advice())
-    for finding in await turn_checks.turns("claude"):
-        yield finding
-
-
-async def optional_agent(provider: str) -> AsyncIterator[Finding]:
-    """Its driver names a missing or old CLI, and a sandbox that cannot start."""
-    for finding in await turn_checks.turns(provider):
+    async for finding in turn_checks.turns("claude"):
         yield finding
 
 

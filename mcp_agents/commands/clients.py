@@ -21,24 +21,31 @@ from mcp_agents.settings import Settings
 
 SCOPES = ("user", "project")
 HEADER_KEYS = ("headers", "http_headers", "env_http_headers")
-LONGEST_CALL = 7200  # a thread's turn, or a wait for one
-# Codex gives its servers little of its environment. These go through if they are ever set,
+LONGEST_CALL_SECONDS = 7200  # A thread's turn may take this long, and so may a wait for one.
+# Codex gives its servers little of its environment. These variables are always passed on.
 FORWARDED = (
-    *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL", "CLAUDE_CODE_OAUTH_TOKEN"),
-    *(
-        "CLAUDE_CONFIG_DIR",
-        "CLAUDE_SECURESTORAGE_CONFIG_DIR",
-        "HTTPS_PROXY",
-        "HTTP_PROXY",
-        "NO_PROXY",
-    ),
-    *("XDG_STATE_HOME", "XDG_DATA_HOME", "CODEX_HOME", DEPTH_VARIABLE),
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "ANTHROPIC_BASE_URL",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+    "CLAUDE_CONFIG_DIR",
+    "CLAUDE_SECURESTORAGE_CONFIG_DIR",
+    "HTTPS_PROXY",
+    "HTTP_PROXY",
+    "NO_PROXY",
+    "XDG_STATE_HOME",
+    "XDG_DATA_HOME",
+    "CODEX_HOME",
+    DEPTH_VARIABLE,
 )
-# and these if they are set now, some only for a Claude that runs on that cloud.
-FORWARDED_IF_SET = {
-    "": r"ANTHROPIC_\w+|CLAUDE_CODE_(USE|SKIP|DISABLE|CLIENT)_\w+|(https?|no)_proxy"
+# These are passed on if they are set when `setup` runs.
+FORWARDED_IF_SET = (
+    r"ANTHROPIC_\w+|CLAUDE_CODE_(USE|SKIP|DISABLE|CLIENT)_\w+|(https?|no)_proxy"
     r"|DISABLE_(TELEMETRY|AUTOUPDATER|ERROR_REPORTING)|SSL_CERT_(FILE|DIR)"
-    r"|GEMINI_CLI_HOME|XDG_CONFIG_HOME|OPENCODE_CONFIG(_DIR)?",
+    r"|GEMINI_CLI_HOME|XDG_CONFIG_HOME|OPENCODE_CONFIG(_DIR)?"
+)
+# So are a cloud's variables, but only if Claude has been switched to that cloud.
+CLOUD_VARIABLES = {
     "CLAUDE_CODE_USE_BEDROCK": r"AWS_\w+",
     "CLAUDE_CODE_USE_VERTEX": r"CLOUD_ML_REGION|GOOGLE_\w+|GCLOUD_PROJECT|VERTEX_\w+",
     "CLAUDE_CODE_USE_FOUNDRY": r"AZURE_\w+",
@@ -49,7 +56,7 @@ OPTIONAL_VARIABLES = {
     "gemini-cli": r"GEMINI_\w+|GOOGLE_\w+",
     "opencode": r"(OPENCODE|AWS|AZURE|GOOGLE)_\w+|\w+_API_KEY|XDG_CACHE_HOME",
 }
-# How a command that starts this program, or the original, begins. A later word proves nothing.
+# A command that starts this program, or the original, begins so. A later word proves nothing.
 OUR_COMMAND = re.compile(
     r"(mcp-agents|python[\d.]*( -\w)* -m mcp_agents|node \S*/mcp-agents/server\.js"
     r"|(npx|uvx?|pipx|mise)( run| tool| exec| x| -[yq-]| --yes| --(from|spec|python)[ =]\S+)*"
@@ -57,18 +64,18 @@ OUR_COMMAND = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Client:
-    name: str  # also its program
+    name: str  # Its program has this name too.
     label: str
-    server: str  # our entry's name
+    server: str  # Our entry has this name.
     provider: str
-    port: int  # of the daemon, unless another is chosen
-    table: str
+    port: int  # The daemon listens here, unless another port is chosen.
+    table: str  # Its config lists MCP servers under this key.
     helper_key: str
     timeout_key: str
-    ticks: int  # of that timeout in a second
-    default_timeout: int
+    timeout_units: int  # A second has this many of the units that the timeout is stated in.
+    default_timeout: int  # It is in seconds.
 
     @property
     def keys(self) -> tuple[str, str]:
@@ -99,17 +106,20 @@ class Client:
 
     def timeout(self, entry: Json) -> float:
         stated = entry.get(self.timeout_key)
-        return stated / self.ticks if isinstance(stated, int | float) else self.default_timeout
+        if isinstance(stated, int | float):
+            return stated / self.timeout_units
+        return self.default_timeout
 
     def expand(self, text: object) -> str:
         """Claude Code reads ${NAME} and ${NAME:-default}."""
 
         def value(found: re.Match[str]) -> str:
-            return os.environ.get(found[1], found[0] if found[2] is None else found[2])
+            name, default = found.groups()
+            return os.environ.get(name, found[0] if default is None else default)
 
-        return (
-            re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", value, str(text)) if self.is_claude else str(text)
-        )
+        if not self.is_claude:
+            return str(text)
+        return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", value, str(text))
 
     def command(self, entry: Json) -> list[str]:
         """What the client runs for this entry: the bridge, or the daemon's header helper."""
@@ -121,6 +131,7 @@ class Client:
             return []
 
     def is_ours(self, entry: Json) -> bool:
+        # A space inside a word must not look like the end of that word.
         program, *words = [re.sub(r"\s", "_", word) for word in self.command(entry)] or [""]
         tables = (entry.get(key) for key in HEADER_KEYS)
         headers = (name.lower() for table in tables if isinstance(table, dict) for name in table)
@@ -128,6 +139,7 @@ class Client:
         return bool(named) or any(name.startswith("x-mcp-agents-") for name in headers)
 
     def flags(self, entry: Json) -> list[str]:
+        """The words of its command, from the first of the bridge's flags on."""
         words = [word for word in self.command(entry) if word != "--project-root"]
         known = (at for at, word in enumerate(words) if word.partition("=")[0] in flags.FLAGS)
         return words[next(known, len(words)) :]
@@ -140,13 +152,29 @@ class Client:
 
 
 CLAUDE = Client(
-    "claude", "Claude Code", "codex", "codex", 8765,
-    "mcpServers", "headersHelper", "timeout", 1000, 1800,
-)  # fmt: skip
+    name="claude",
+    label="Claude Code",
+    server="codex",
+    provider="codex",
+    port=8765,
+    table="mcpServers",
+    helper_key="headersHelper",
+    timeout_key="timeout",
+    timeout_units=1000,
+    default_timeout=1800,
+)
 CODEX = Client(
-    "codex", "Codex", "claude-code", "claude", 8766,
-    "mcp_servers", "http_headers_helper", "tool_timeout_sec", 1, 300,
-)  # fmt: skip
+    name="codex",
+    label="Codex",
+    server="claude-code",
+    provider="claude",
+    port=8766,
+    table="mcp_servers",
+    helper_key="http_headers_helper",
+    timeout_key="tool_timeout_sec",
+    timeout_units=1,
+    default_timeout=300,
+)
 CLIENTS = {client.name: client for client in (CLAUDE, CODEX)}
 
 
@@ -181,7 +209,7 @@ def helper_command(token_file: Path) -> list[str]:
 
 def longest_call(settings: Settings) -> float:
     """A turn that is out of time may take the grace to stop, and its error must still arrive."""
-    return (settings.timeout or LONGEST_CALL) + settings.cancel_grace
+    return (settings.timeout or LONGEST_CALL_SECONDS) + settings.cancel_grace
 
 
 def forwarded(environment: Mapping[str, str] | None = None, provider: str = "claude") -> list[str]:
@@ -189,7 +217,8 @@ def forwarded(environment: Mapping[str, str] | None = None, provider: str = "cla
     switches = dict(environment)
     with suppress(ToolError):  # A turn, and doctor, name a broken settings file.
         switches |= settings_env()
-    wanted = [names for key, names in FORWARDED_IF_SET.items() if not key or switches.get(key)]
+    wanted = [FORWARDED_IF_SET]
+    wanted += [names for switch, names in CLOUD_VARIABLES.items() if switches.get(switch)]
     if provider in OPTIONAL_VARIABLES:
         wanted.append(OPTIONAL_VARIABLES[provider])
     if provider == "opencode":

@@ -17,6 +17,8 @@ from mcp_agents.flags import UsageError
 from mcp_agents.jsonl import Json
 
 Keys = tuple[str, ...]
+INLINE_DEPTH = 4  # A TOML table that has this many keys in its name is written inline.
+MAX_ITEMS_ON_A_LINE = 6
 
 
 class ConfigFile:
@@ -31,10 +33,8 @@ class ConfigFile:
             self.data = self._parse(self._text) if text.strip() else {}
         except (ValueError, TOMLKitError) as error:
             line = getattr(error, "lineno", None) or getattr(error, "line", None)
-            kind = "UTF-8 " + path.suffix[1:].upper()
-            raise self._fault(
-                f"is not valid {kind}" + (f" at line {line}" if line else "")
-            ) from None
+            place = f" at line {line}" if line else ""
+            raise self._fault(f"is not valid UTF-8 {path.suffix[1:].upper()}{place}") from None
         self._original = copy.deepcopy(self.data)
 
     def get(self, keys: Keys, kind: type = dict) -> Any:
@@ -87,7 +87,7 @@ class ConfigFile:
             mode = target.stat().st_mode & 0o777 if target.exists() else new_mode
             target.parent.mkdir(parents=True, exist_ok=True)
             state.write_atomically(target, text.encode(encoding, "surrogateescape"), mode)
-            target.chmod(mode)  # whatever the umask
+            target.chmod(mode)  # The umask may have narrowed it.
         except OSError as error:
             raise self._fault(f"cannot be written ({error.strerror})") from None
 
@@ -131,33 +131,39 @@ def _changes(keys: Keys, old: Any, new: Any) -> Iterator[str]:
 
 class JsonFile(ConfigFile):
     def _parse(self, text: str) -> Json:
-        if not isinstance(data := json.loads(text, parse_constant=int), dict):  # NaN is not JSON
+        data = json.loads(text, parse_constant=int)  # With `int`, a NaN raises.
+        if not isinstance(data, dict):
             raise self._fault("does not hold an object")
         return data
 
     def _edit(self, keys: Keys, old: Any, value: Any) -> str:
-        before = self._before if '"' in self._before else '{\n  "\n'
-        step = re.search(r'\n([ \t]*)"', before)
-        layout: Json = {"indent": step[1]} if step else {"separators": (",", ":")}
-        text = json.dumps(self.data, ensure_ascii=False, **layout) + "\n" * before.endswith("\n")
-        # Half an emoji has no UTF-8 form, unlike a stray byte that was read as one.
-        return re.sub(
-            "[\ud800-\udfff]", lambda c: c[0] if c[0] in before else ascii(c[0])[1:-1], text
-        )
+        has_keys = '"' in self._before
+        sample = self._before if has_keys else '{\n  "key": 0\n}\n'  # The layout follows this.
+        indented = re.search(r'\n([ \t]*)"', sample)
+        layout: Json = {"indent": indented[1]} if indented else {"separators": (",", ":")}
+        text = json.dumps(self.data, ensure_ascii=False, **layout)
+        if sample.endswith("\n"):
+            text += "\n"
+
+        def writable(surrogate: re.Match[str]) -> str:
+            """A stray byte goes back as it was read. Half an emoji can only be escaped."""
+            return surrogate[0] if surrogate[0] in sample else f"\\u{ord(surrogate[0]):04x}"
+
+        return re.sub("[\ud800-\udfff]", writable, text)
 
 
 class TomlFile(ConfigFile):
     def _parse(self, text: str) -> Json:
-        return tomlkit.parse(text.encode().decode()).unwrap()
+        return tomlkit.parse(text.encode().decode()).unwrap()  # A stray byte fails to encode.
 
     def _item(self, value: Any, depth: int) -> Any:
         if isinstance(value, list):
             array = tomlkit.array()
             array.extend(value)
-            return array.multiline(len(value) > 6)
+            return array.multiline(len(value) > MAX_ITEMS_ON_A_LINE)
         if not isinstance(value, dict):
             return value
-        table = tomlkit.inline_table() if depth > 3 else {}
+        table = tomlkit.inline_table() if depth >= INLINE_DEPTH else {}
         table.update({key: self._item(inner, depth + 1) for key, inner in value.items()})
         return table
 
@@ -168,10 +174,11 @@ class TomlFile(ConfigFile):
         for key in keys[:-1]:
             table = table[key]
             inline |= isinstance(table, tomlkit.items.InlineTable)
-        item = self._item(value, 4 if inline else len(keys))
+        item = self._item(value, INLINE_DEPTH if inline else len(keys))
         if type(item) is dict and old is None and len(keys) <= 2:
+            # A new section is appended as text, after a blank line, so that nothing else moves.
             added = tomlkit.dumps(_nested(keys, item))
-            return text + "\n" * (2 - text.endswith("\n")) * bool(text) + added
+            return text.removesuffix("\n") + "\n\n" + added if text else added
         if value is None:
             del table[keys[-1]]
         elif isinstance(old, list) and value[: len(old)] == old:
@@ -185,22 +192,27 @@ def _nested(keys: Keys, value: Json) -> Json:
     return {keys[0]: _nested(keys[1:], value)} if keys else value
 
 
+def _end_of_settings(lines: list[str]) -> int:
+    """Where the blank lines and comments at the end begin."""
+    settings = [at for at, line in enumerate(lines) if line.strip()[:1] not in ("", "#")]
+    return settings[-1] + 1 if settings else 0
+
+
 def _keep_comments(before: str, after: str) -> str:
     """To tomlkit the comment above a table is part of the table before, and shares its fate."""
     old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
     kept: list[str] = []
-
-    def heading(lines: list[str]) -> int:
-        text = [at for at, line in enumerate(lines) if line.strip()[:1] not in ("", "#")]
-        return text[-1] + 1 if text else 0
-
-    for change, i, j, k, m in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
-        if change == "insert" and "".join(old[j : j + 1]).startswith("["):
-            kept[heading(kept) : heading(kept)] = "".join(new[k:m]).rstrip().splitlines(True)
+    changes = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+    for change, old_start, old_end, new_start, new_end in changes:
+        removed, added = old[old_start:old_end], new[new_start:new_end]
+        precedes_a_table = old_end < len(old) and old[old_end].startswith("[")
+        if change == "insert" and precedes_a_table:  # The lines go above that table's comment.
+            at = _end_of_settings(kept)
+            kept[at:at] = "".join(added).rstrip().splitlines(keepends=True)
+        elif change == "delete":  # The comment above the next table stays.
+            comment = removed[_end_of_settings(removed) :]
+            kept += "".join(comment).lstrip().splitlines(keepends=True)
         else:
-            kept += new[k:m]
-        if change == "delete":
-            kept += "".join(old[i:j][heading(old[i:j]) :]).lstrip().splitlines(keepends=True)
-    return (
-        "".join(line if line.endswith("\n") else f"{line}\n" for line in kept).rstrip("\n") + "\n"
-    )
+            kept += added
+    text = "".join(line.removesuffix("\n") + "\n" for line in kept)
+    return text.rstrip("\n") + "\n"

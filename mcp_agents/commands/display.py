@@ -108,7 +108,8 @@ def report(job: Record) -> int:
     lines += [f"question: {each.question}" for each in outcome.questions]
     lines += [f"warning: {warning}" for warning in outcome.warnings]
     if job.error:
-        lines += [f"partial: {outcome.partial}"] if outcome.partial else []
+        if outcome.partial:
+            lines.append(f"partial: {outcome.partial}")
         lines.append(
             f"error: {label(job)} {job.state} ({job.error['code']}): {job.error['message']}"
         )

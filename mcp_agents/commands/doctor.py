@@ -1,6 +1,5 @@
 """`mcp-agents doctor`: say what would stop a call, and how to mend it. No model is asked."""
 
-import json
 import shutil
 import sys
 import textwrap
@@ -10,20 +9,21 @@ from pathlib import Path
 import msgspec
 import trio
 
-from mcp_agents.commands import checks, codex_daemon, entry_checks
+from mcp_agents.commands import checks, codex_daemon, display, entry_checks, turn_checks
 from mcp_agents.commands.clients import CLIENTS, SCOPES, optional_entries
 from mcp_agents.commands.findings import Finding
 from mcp_agents.commands.output import quieten_the_bridge, show
 from mcp_agents.commands.parser import Parser
 
 STYLES = {"ok": "green", "warn": "yellow", "fail": "bold red"}
-MARGIN = 26
+STATUS_WIDTH = 5
+MARGIN = 26  # The details begin in this column.
 
 
 async def _examine() -> list[Finding]:
     optional = dict.fromkeys(client for scope in SCOPES for client in optional_entries(scope))
     groups = [checks.codex(), checks.claude()]
-    groups += map(checks.optional_agent, dict.fromkeys(client.provider for client in optional))
+    groups += map(turn_checks.turns, dict.fromkeys(client.provider for client in optional))
     groups.append(checks.private_state())
     groups += [entry_checks.entries(client) for client in (*CLIENTS.values(), *optional)]
     groups.append(codex_daemon.check())
@@ -47,6 +47,13 @@ def _wrapped(text: str) -> str:
     return f"\n{' ' * MARGIN}".join(lines)
 
 
+def _show(finding: Finding) -> None:
+    status = finding.status.ljust(STATUS_WIDTH), STYLES[finding.status]
+    show(status, f"{finding.check} ".ljust(MARGIN - STATUS_WIDTH), _wrapped(finding.detail))
+    if finding.fix:
+        show(("fix: ".rjust(MARGIN), "bold"), _wrapped(finding.fix))
+
+
 def main(arguments: list[str]) -> int:
     parser = Parser("doctor")
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
@@ -55,12 +62,10 @@ def main(arguments: list[str]) -> int:
     findings = trio.run(_examine)
     failures = sum(finding.status == "fail" for finding in findings)
     if options.json:
-        print(json.dumps({"ok": not failures, "checks": msgspec.to_builtins(findings)}, indent=2))
-        return int(bool(failures))
-    for each in findings:
-        name = f"{each.check} ".ljust(MARGIN - 5)
-        show((each.status.ljust(5), STYLES[each.status]), name, _wrapped(each.detail))
-        if each.fix:
-            show(("fix: ".rjust(MARGIN), "bold"), _wrapped(each.fix))
-    show(f"\n{failures} of {len(findings)} checks failed." if failures else "\nNo check failed.")
-    return int(bool(failures))
+        display.print_json({"ok": not failures, "checks": msgspec.to_builtins(findings)})
+    else:
+        for finding in findings:
+            _show(finding)
+        tally = f"{failures} of {len(findings)} checks" if failures else "No check"
+        show(f"\n{tally} failed.")
+    return 1 if failures else 0

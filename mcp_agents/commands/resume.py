@@ -35,7 +35,8 @@ async def _open(project: Project, thread_id: str, stderr: int) -> int:
                 check=False,
                 pass_fds=[project.presence.lock],  # The thread stays busy if only we are killed.
             )
-    return done.returncode if done.returncode >= 0 else 128 - done.returncode
+    was_signalled = done.returncode < 0
+    return 128 - done.returncode if was_signalled else done.returncode
 
 
 async def _resume(options: argparse.Namespace, given: list[str]) -> int:

@@ -76,8 +76,9 @@ def distinct(opinions: Sequence[Opinion]) -> list[Entry]:
 def grouped(opinions: Sequence[Opinion]) -> list[list[Entry]]:
     """Findings whose lines overlap form a group. The worst come first, in each and among them."""
     groups: list[list[Entry]] = []
-    reach = "", 0
-    for entry in sorted(distinct(opinions), key=lambda entry: findings.rank(entry.finding)[1:]):
+    reach = "", 0  # The groups so far cover the lines up to this file and line.
+    by_place = sorted(distinct(opinions), key=lambda entry: findings.rank(entry.finding)[1:])
+    for entry in by_place:
         finding = entry.finding
         if finding.unlocated or (finding.file, finding.line_start) > reach:
             groups.append([])

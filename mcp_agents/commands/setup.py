@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 from argparse import Namespace
+from typing import Any
 
 from mcp_agents import flags
 from mcp_agents.commands import clients, codex_daemon, skills
@@ -17,7 +18,7 @@ from mcp_agents.flags import UsageError
 from mcp_agents.jsonl import Json
 from mcp_agents.mcp import providers, token
 
-MARGIN = 270  # The engine must load and the reply must travel. It makes the default 7500 s.
+MARGIN_SECONDS = 270  # The engine must load, and the reply travel. The default comes to 7500 s.
 STDIO_KEYS = ("command", "args", "env", "env_vars", "cwd")
 HTTP_KEYS = ("url", "headersHelper", "http_headers_helper", "bearer_token_env_var", *HEADER_KEYS)
 PROJECT_NOTES = {
@@ -88,9 +89,13 @@ def _over_http(
 
 
 def _entry(client: Client, file: ConfigFile, options: Namespace, notes: list[str]) -> Json:
-    old = file.get(client.keys) or {}
-    ours = client.is_ours(old)
-    old = old if ours else {}
+    is_ours = client.is_ours(file.get(client.keys) or {})
+
+    def stated(*keys: str, kind: type = dict) -> Any:
+        """Nothing is kept of an entry that is not ours."""
+        return file.get((*client.keys, *keys), kind) if is_ours else None
+
+    old = stated() or {}
     http = options.http or ("url" in old and not options.stdio)
     words = _bridge_flags(client, old, options.flags)
     settings = client.settings({"command": "mcp-agents", "args": words})
@@ -99,17 +104,17 @@ def _entry(client: Client, file: ConfigFile, options: Namespace, notes: list[str
     else:
         entry = _over_stdio(client, old, words, notes)
     if client.timeout(old) < (needed := clients.longest_call(settings)):
-        entry[client.timeout_key] = math.ceil(needed + MARGIN) * client.ticks
+        entry[client.timeout_key] = math.ceil(needed + MARGIN_SECONDS) * client.timeout_units
     if client.is_claude:
-        return {"type": ""} | entry | {"type": "http" if http else "stdio"}
+        transport = {"type": "http" if http else "stdio"}
+        return transport | entry | transport  # The key comes first, and has the new value.
     if not http:
         notes.append(codex_daemon.advice())
-        listed = file.get((*client.keys, "env_vars"), list) if ours else None
+        listed = stated("env_vars", kind=list)
         entry["env_vars"] = _merged(listed, clients.forwarded(provider=client.provider))
-    tools = entry["tools"] = dict((ours and file.get((*client.keys, "tools"))) or {})
+    entry["tools"] = dict(stated("tools") or {})
     for name in _reading_tools(client):
-        own = file.get((*client.keys, "tools", name)) if ours else None
-        tools[name] = {"approval_mode": "approve"} | (own or {})
+        entry["tools"][name] = {"approval_mode": "approve"} | (stated("tools", name) or {})
     return entry
 
 
@@ -159,7 +164,7 @@ def _options(arguments: list[str]) -> Namespace:
         raise UsageError("--remove takes the whole entry out; leave out the flags after --")
     given = {"--http-port": options.http_port, "--http-token-file": options.http_token_file}
     words = [f"{flag}={value}" for flag, value in given.items() if value is not None]
-    flags.parse(words, os.environ)
+    flags.parse(words, os.environ)  # It refuses a bad value, in the bridge's own words.
     if options.http_port and not (options.client or options.provider):
         raise UsageError("each client has a daemon of its own, so --http-port needs its name")
     options.http |= bool(words)
@@ -193,10 +198,8 @@ def main(arguments: list[str]) -> int:
         way_on = "" if options.remove else " `mcp-agents doctor` checks the rest."
         show(f"Restart {labels}.{way_on}")
     if options.remove and not options.provider:
-        left = {client.provider for client in clients.optional_entries(options.scope)}
-        notes += [
-            f"{name} stays registered; add --provider {name} for it." for name in sorted(left)
-        ]
+        for name in sorted({client.provider for client in clients.optional_entries(options.scope)}):
+            notes.append(f"{name} stays registered; add --provider {name} for it.")
     for note in notes:
         show(note)
     return 0

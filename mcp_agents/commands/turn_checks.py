@@ -1,6 +1,6 @@
 """What `doctor` says of the turns that an agent would run here. No model is asked."""
 
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -62,14 +62,19 @@ def _findings(name: str, sandbox: str, found: Inspection) -> Iterator[Finding]:
         yield Finding(f"{name} leaves out", "ok", f"{setting}: {reason}")
 
 
-async def turns(provider: str) -> list[Finding]:
+async def turns(provider: str) -> AsyncIterator[Finding]:
+    """The agent's driver names a missing or old CLI, and a sandbox that cannot start."""
     settings = registered_settings(provider)
-    found = [Finding(f"{provider} flags", "warn", text) for text in flags.idle_flags(settings)]
+    for warning in flags.idle_flags(settings):
+        yield Finding(f"{provider} flags", "warn", warning)
     try:
         with trio.fail_after(2 * SECONDS_FOR_A_CHECK):
-            return [*found, *_findings(provider, *await _inspect(settings))]
+            sandbox, inspection = await _inspect(settings)
     except ToolError as error:
         is_login = error.code.endswith(("_not_signed_in", "_auth_failed"))
-        return [*found, failure(f"{provider} {'login' if is_login else 'turn'}", error.message)]
+        yield failure(f"{provider} {'login' if is_login else 'turn'}", error.message)
     except trio.TooSlowError:
-        return [*found, failure(f"{provider} turn", "the agent did not answer; try it by itself")]
+        yield failure(f"{provider} turn", "the agent did not answer; try it by itself")
+    else:
+        for finding in _findings(provider, sandbox, inspection):
+            yield finding

@@ -16,7 +16,7 @@ from mcp_agents.commands.parser import Parser
 from mcp_agents.jobs.record import Record
 from mcp_agents.jobs.requests import Look
 
-INTERVAL = 0.5
+POLL_SECONDS = 0.5
 FRAME_LINES = 3  # A panel has two borders and the command.
 View = tuple[list[tuple[Record, str]], list[str]]  # It has jobs with their projects, and problems.
 
@@ -52,7 +52,8 @@ def render(view: View, console: Console) -> Group:
 def _news(job: Record, project: str, last: Record | None) -> Iterator[str]:
     if not last or state_of(job) != state_of(last):
         yield f"{state_of(job)} {one_line(job.tool)} {display.place(project)}"
-    yield from display.news(job, *((last.commentary_end, last.command) if last else (0, "")))
+    said, command = (last.commentary_end, last.command) if last else (0, "")
+    yield from display.news(job, said, command)
 
 
 def _new_requests(job: Record, known: set[str]) -> Iterator[str]:
@@ -73,7 +74,7 @@ async def _views(only: Record | None) -> AsyncIterator[View]:
         if only and not jobs and not live.problems:
             return
         yield jobs, live.problems
-        await trio.sleep(INTERVAL)
+        await trio.sleep(POLL_SECONDS)
 
 
 async def _log_what_is_new(only: Record | None) -> None:

@@ -23,8 +23,9 @@ class Pending:
         questions = self.request.interaction.questions
         if self.resolved.is_set():
             raise ToolError("interaction_already_resolved", "someone else has just resolved it")
-        if isinstance(reply, dict) == (questions is None):
-            wanted = "a decision" if questions is None else "answers"
+        has_answers, wants_answers = isinstance(reply, dict), questions is not None
+        if has_answers != wants_answers:
+            wanted = "answers" if wants_answers else "a decision"
             raise ToolError("interaction_type_mismatch", f"this interaction takes {wanted}")
         known = [question.id for question in questions or ()]
         if isinstance(reply, dict) and reply.keys() - known:

@@ -28,9 +28,9 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     """Its head is all that a listing needs, and stays small however much the job has done."""
 
     id: str
-    tool: str  # The name under which the work was asked for.
-    owner: str  # The name of the runtime that runs it.
-    created: float  # A Unix time.
+    tool: str  # The work was asked for under this name.
+    owner: str  # The runtime of this name runs it.
+    created: float  # It is a Unix time.
     title: str = ""
     background: bool = True
     detached: bool = False
@@ -55,13 +55,18 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     # These are known only while it runs.
     phase: str = ""  # `message` follows it, at the status interval.
-    remark: str = ""  # It is the start of the agent's latest.
+    remark: str = ""  # It is the start of what the agent last said.
     command: str = ""  # Only the user's terminal shows it.
     requests: list[Request] = []
 
     @property
     def terminal(self) -> bool:
         return self.state in TERMINAL
+
+    @property
+    def is_asking(self) -> bool:
+        """Whether any caller may answer it now. A blocking call asks only its own caller."""
+        return self.background and bool(self.requests)
 
     @property
     def progress(self) -> str:

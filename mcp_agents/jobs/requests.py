@@ -102,7 +102,7 @@ def _has_come(look: Look, record: Record) -> bool:
         return record.cursor != look.cursor
     if look.until == "phase" and record.phase != look.phase:
         return True
-    return look.until != "ended" and record.background and bool(record.requests)
+    return look.until != "ended" and record.is_asking
 
 
 async def _steer(engine: Engine, job: Job, text: str) -> str | None:

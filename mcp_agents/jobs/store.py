@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 VERSION = 2
 RETENTION_DAYS = 30
-RETENTION = RETENTION_DAYS * 24 * 3600
+RETENTION_SECONDS = RETENTION_DAYS * 24 * 3600
 BUSY_SECONDS = 5
 # The long columns come last, so that a listing never reads them. A job is `presumed` to have ended
 # when somebody else found its owner gone, and then the owner's own word still replaces that.
@@ -99,7 +99,7 @@ class Store:
         wait_id, now = f"{WAIT_PREFIX}{uuid.uuid4()}", time.time()
 
         def write(db: sqlite3.Connection) -> None:
-            db.execute("DELETE FROM waits WHERE created < ?", (now - RETENTION,))
+            db.execute("DELETE FROM waits WHERE created < ?", (now - RETENTION_SECONDS,))
             db.execute("INSERT INTO waits VALUES (?, ?, ?)", (wait_id, now, jsonl.encode(wait)))
 
         await self._transact(write)
@@ -176,7 +176,7 @@ class Store:
             db.execute("PRAGMA secure_delete = ON")
             if _version(db) != VERSION:
                 self._upgrade(db)
-            expired, cutoff = "FROM jobs WHERE ended < ?", (time.time() - RETENTION,)
+            expired, cutoff = "FROM jobs WHERE ended < ?", (time.time() - RETENTION_SECONDS,)
             if db.execute(f"SELECT 1 {expired} LIMIT 1", cutoff).fetchall():
                 db.execute(f"DELETE {expired}", cutoff)
                 db.commit()

@@ -61,7 +61,8 @@ async def diff(runtime: Runtime, asked: Diff, call: Call) -> Reply:
             "endOffset": len(text),
             "done": end == len(text),
         }
-        fields |= {"warnings": patch.warnings} if patch.warnings else {}
+        if patch.warnings:
+            fields["warnings"] = patch.warnings
         data = fields | {"offset": asked.offset, "text": page}
         return Reply(page or "(no changes to show)", data, summarize(fields))
 

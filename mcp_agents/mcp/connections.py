@@ -19,8 +19,8 @@ from hypercorn.typing import ConnectionState
 from mcp_agents import ancestry
 from supervisors import open_supervisor
 
-STALL = 60  # A client may leave a request unsent, or a response unread, for this many seconds.
-KEEP_ALIVE = 120  # It is longer than clients' own, so that we never close under a new request.
+STALL_SECONDS = 60  # A client may leave a request unsent, or a response unread, for this long.
+KEEP_ALIVE_SECONDS = 120  # Clients' own limits are shorter, so we never close under a new request.
 
 
 class Peer:
@@ -29,7 +29,7 @@ class Peer:
     def __init__(self, port: int, server_port: int) -> None:
         self.port, self._server_port = port, server_port
         self._depth: int | None = None
-        self.probation = trio.move_on_after(KEEP_ALIVE)
+        self.probation = trio.move_on_after(KEEP_ALIVE_SECONDS)
 
     def admit(self) -> None:
         self.probation.deadline = math.inf
@@ -52,7 +52,7 @@ class _Impatient:
         return getattr(self._stream, name)
 
     async def send_all(self, data: bytes) -> None:
-        with trio.move_on_after(STALL):
+        with trio.move_on_after(STALL_SECONDS):
             return await self._stream.send_all(data)
         await trio.aclose_forcefully(self._stream)
         raise trio.BrokenResourceError
@@ -67,7 +67,7 @@ class _Connection(TCPServer):
 async def serve(app: Any, listeners: list[trio.SocketListener]) -> None:
     """`app` is an ASGI application that is first given the connection's `Peer`."""
     config, context = Config(), WorkerContext(None)
-    config.keep_alive_timeout = KEEP_ALIVE
+    config.keep_alive_timeout = KEEP_ALIVE_SECONDS
     config.errorlog = logging.getLogger("hypercorn")
 
     async def attend(stream: trio.SocketStream) -> None:

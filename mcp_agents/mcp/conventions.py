@@ -1,10 +1,10 @@
 """Where the original's providers differ from each other in form. Any other agent gets the rule."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Conventions:
     # Bad arguments are JSON-RPC errors, there are (empty) lists of resources and prompts, and a
     # status has the offsets of the commentary in place of `next`.
@@ -21,15 +21,11 @@ _CODEX_CODES = {
     "job_capacity_full": "capacity_exceeded",
     "server_shutting_down": "codex_server_shutting_down",
 }
+_CODEX = Conventions(is_codex=True, argument_names=_CODEX_ARGUMENTS, error_codes=_CODEX_CODES)
+_LEGACY_UNANSWERED = ("codex_idle_timeout", "codex_hard_timeout", "codex_turn_interrupted")
 _EXCEPTIONS = {
-    "codex": Conventions(True, True, _CODEX_ARGUMENTS, _CODEX_CODES),
-    "codex-legacy": Conventions(
-        True,
-        False,
-        _CODEX_ARGUMENTS,
-        _CODEX_CODES,
-        ("codex_idle_timeout", "codex_hard_timeout", "codex_turn_interrupted"),
-    ),
+    "codex": _CODEX,
+    "codex-legacy": replace(_CODEX, has_wait=False, unanswered_codes=_LEGACY_UNANSWERED),
 }
 
 

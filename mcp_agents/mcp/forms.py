@@ -13,7 +13,7 @@ from mcp_agents.mcp.tool import Filled, Form
 from mcp_agents.mcp.views import iso
 
 DECISIONS = get_args(Decision)
-ROW_TEXT, FORM_PATCH = 500, 4000
+ROW_CHARACTERS, PATCH_CHARACTERS = 500, 4000
 
 
 def _shortened(text: str, length: int) -> str:
@@ -24,9 +24,9 @@ def _shortened(text: str, length: int) -> str:
 def row(request: Request) -> Json:
     asked = request.interaction
     details = {
-        "display": _shortened(asked.subject or asked.reason, ROW_TEXT),
-        "reason": _shortened(asked.reason, ROW_TEXT),
-        "patch": _shortened(asked.patch, ROW_TEXT),
+        "display": _shortened(asked.subject or asked.reason, ROW_CHARACTERS),
+        "reason": _shortened(asked.reason, ROW_CHARACTERS),
+        "patch": _shortened(asked.patch, ROW_CHARACTERS),
         "outsideSandbox": asked.questions is None and asked.leaves_sandbox,
         "questions": msgspec.to_builtins(asked.questions),
     }
@@ -48,7 +48,7 @@ def form(asked: Interaction, agent: str, job_id: str) -> Form:
     else:
         fields = {question.id: _field(question) for question in asked.questions}
     schema = {"type": "object", "properties": fields, "required": list(fields)}
-    shown = replace(asked, patch=_shortened(asked.patch, FORM_PATCH))
+    shown = replace(asked, patch=_shortened(asked.patch, PATCH_CHARACTERS))
     return Form(wording(shown, agent), schema)
 
 

@@ -78,7 +78,8 @@ async def _history(agent: Agent, thread_id: str, start: int, limit: int) -> Json
         wanted = min(limit - len(turns), TURNS_AT_ONCE)
         page = await agent.read_turns(thread_id, start + len(turns), wanted)
         for turn in map(_shown, page.turns):
-            if (used := used + size(turn)) > (PAGE_BYTES if turns else TURN_BYTES):
+            used += size(turn)
+            if used > (PAGE_BYTES if turns else TURN_BYTES):
                 full: Json = {"turns": turns, "nextCursor": str(start + len(turns))}
                 return full if turns else full | {"historyTruncated": True}
             turns.append(turn)

@@ -25,8 +25,8 @@ from mcp_agents.turns.project import Root
 from supervisors import open_companions
 
 LOCAL = r"(?i:127\.0\.0\.1|localhost|\[::1\])(:\d+)?"
-DRAIN = 5  # A client that is still writing would see a broken pipe, and not why it was refused.
-PROMPT = 0.2  # A call that takes longer gets its response headers ahead of its result.
+DRAIN_SECONDS = 5  # A client that is still writing would otherwise see only a broken pipe.
+HEADERS_SECONDS = 0.2  # A call that takes longer gets its response headers ahead of its result.
 
 
 class Refusal(Exception):
@@ -50,14 +50,14 @@ class Body:
 
     async def read(self, declared: int) -> None:
         size, self._chunks = 0, []
-        with trio.move_on_after(connections.STALL):
+        with trio.move_on_after(connections.STALL_SECONDS):
             while max(size, declared) <= FRAME_LIMIT:
                 if self._ended:
                     return
                 self._chunks.append(await self._next())
                 size += len(self._chunks[-1])
             raise Refusal(413, "the body is over 10 MiB; put large input in a file and name it")
-        raise Refusal(408, f"the body did not arrive within {connections.STALL} s")
+        raise Refusal(408, f"the body did not arrive within {connections.STALL_SECONDS} s")
 
     async def replay(self) -> Message:
         if self._chunks is None:
@@ -78,7 +78,7 @@ class Body:
         ]
         await send({"type": "http.response.start", "status": refusal.status, "headers": headers})
         await send({"type": "http.response.body", "body": refusal.body, "more_body": True})
-        with trio.move_on_after(DRAIN):
+        with trio.move_on_after(DRAIN_SECONDS):
             while not self._ended:
                 await self._next()
         async with open_companions() as nursery:
@@ -95,7 +95,7 @@ class EarlyHeaders:
         self._opened: trio.Event | None = None
 
     async def open_soon(self) -> None:
-        await trio.sleep(PROMPT)
+        await trio.sleep(HEADERS_SECONDS)
         if not self._started:
             self._opened = trio.Event()
             headers = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
@@ -118,7 +118,8 @@ def project_root(stated: str) -> Path:
     """`stated` has a character for each byte. Claude Code sends Latin-1, and others UTF-8."""
     raw = stated.encode("latin-1")
     spellings = {stated, os.fsdecode(raw), os.fsdecode(unquote_to_bytes(raw))}
-    found = {Path(each).resolve() for each in spellings if each[:1] == "/" and os.path.isdir(each)}
+    absolute = filter(os.path.isabs, spellings)
+    found = {Path(each).resolve() for each in absolute if os.path.isdir(each)}
     if len(found) == 1:
         return found.pop()
     if found:
@@ -146,9 +147,8 @@ class Daemon:
         if path != "/mcp":
             raise Refusal(404, "the only endpoint is /mcp")
         scheme, _, given = headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not hmac.compare_digest(
-            given.strip().encode(), self._secret.encode()
-        ):
+        is_right = hmac.compare_digest(given.strip().encode(), self._secret.encode())
+        if scheme.lower() != "bearer" or not is_right:
             reason = "the bearer token is missing or wrong; `mcp-agents http-auth-headers` has it"
             raise Refusal(401, reason, (b"www-authenticate", b"Bearer"))
         roots = {project_root(stated) for stated in headers.getlist(ROOT_HEADER)}
@@ -176,8 +176,8 @@ class Daemon:
             return
         modern = headers.get("mcp-protocol-version") in MODERN_PROTOCOL_VERSIONS
         announce.ready(self._settings, "modern" if modern else "legacy")
-        # A legacy call runs in its session's task, which would not notice the client leave.
         scope[DEPTH_KEY] = peer.depth
+        # A legacy call runs in its session's task, which would not notice the client leave.
         scope[GONE_KEY] = gone = trio.CancelScope()
         try:
             async with open_companions() as nursery:

@@ -21,7 +21,7 @@ from mcp_agents.mcp.tool import Arguments, Call, Count, Reply, Text, Tool
 from supervisors import open_companions
 
 MAX_LISTED = 50
-LONGEST_POLL, USUAL_POLL = 60, 10
+LONGEST_POLL_SECONDS, UNPACED_POLL_SECONDS = 60, 10
 Mode = Literal["all", "any"]
 
 
@@ -52,7 +52,8 @@ async def status(runtime: Runtime, asked: Poll, call: Call) -> Reply:
             raise ToolError("status_cursor_ahead", message, jobId=record.id, cursor=record.cursor)
         if call.progress:
             await call.progress(record.progress)
-        usual = min(status_interval(runtime.driver, runtime.settings), LONGEST_POLL) or USUAL_POLL
+        pace = status_interval(runtime.driver, runtime.settings)
+        usual = min(pace, LONGEST_POLL_SECONDS) if pace else UNPACED_POLL_SECONDS
         seconds = usual if asked.wait_ms is None else asked.wait_ms / 1000
         poll = Look(job_id=record.id, until="cursor", cursor=asked.cursor, seconds=seconds)
         record = await runtime.jobs.look(poll)
@@ -82,15 +83,10 @@ async def cancel(runtime: Runtime, asked: JobId, call: Call) -> Reply:
     return views_of(runtime).status(record)
 
 
-def is_asking(record: Record) -> bool:
-    """The requests of a blocking call are for its own caller."""
-    return record.background and bool(record.requests)
-
-
 def is_over(records: Collection[Record], mode: Mode, *, can_ask_person: bool = False) -> bool:
     """Whether a wait for these jobs has something to tell the model."""
     enough = any if mode == "any" else all
-    needs_model = not can_ask_person and any(map(is_asking, records))
+    needs_model = not can_ask_person and any(each.is_asking for each in records)
     return needs_model or enough(each.terminal for each in records)
 
 
@@ -124,7 +120,7 @@ async def _follow(runtime: Runtime, seen: dict[str, Record], mode: Mode, call: C
     over, changed = trio.Event(), trio.Event()
 
     async def follow(record: Record) -> None:
-        while not (record.terminal or is_asking(record)):
+        while not (record.terminal or record.is_asking):
             look = Look(job_id=record.id, until="phase", phase=record.phase, seconds=HEARTBEAT)
             seen[record.id] = record = await runtime.jobs.look(look)
             changed.set()

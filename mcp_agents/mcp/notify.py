@@ -27,8 +27,8 @@ THREAD_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 TURN_EDGE = re.compile(rb'"payload":\{"type":"(task_started|task_complete|turn_aborted)"')
 TAIL_BYTES = 1 << 20
 POLL_SECONDS = 1
-LONGEST_HOLD = 3 * 3600  # A Codex that was killed never records the end of its turn.
-QUEUE_TIMEOUT = 60
+LONGEST_HOLD_SECONDS = 3 * 3600  # A Codex that was killed never records the end of its turn.
+QUEUE_SECONDS = 60
 
 
 class CannotWake(Exception):
@@ -96,17 +96,19 @@ def is_in_turn(transcript: str) -> bool:
         with open(transcript, "rb") as file:
             start = max(file.seek(0, os.SEEK_END) - TAIL_BYTES, 0)
             file.seek(start)
-            edges = TURN_EDGE.findall(file.read())
+            edges: list[bytes] = TURN_EDGE.findall(file.read())
     except OSError:
         return False
-    return edges[-1] == b"task_started" if edges else start > 0
+    if not edges:
+        return start > 0  # A long turn has pushed its own start out of the tail.
+    return edges[-1] == b"task_started"
 
 
 async def _wake(runtime: Runtime, record: Record, caller: Caller) -> None:
     if job := runtime.engine.get(record.id):
         await job.wait_ended()
     marker = _marker(record)
-    with trio.move_on_after(LONGEST_HOLD):
+    with trio.move_on_after(LONGEST_HOLD_SECONDS):
         while marker.exists() and await trio.to_thread.run_sync(is_in_turn, caller.transcript):
             await trio.sleep(POLL_SECONDS)
     if _remove_marker(record):
@@ -119,7 +121,7 @@ async def _queue(caller: Caller, line: str) -> None:
     argv = [caller.program, "queue", "--thread", caller.thread_id, "--message", line]
     env = children.environment(PATH=caller.path)
     try:
-        with trio.fail_after(QUEUE_TIMEOUT):
+        with trio.fail_after(QUEUE_SECONDS):
             done = await run_process_tree(argv, env=env, cwd="/")
     except (OSError, OutputTooLarge, trio.TooSlowError) as error:
         log(f"WARNING: codex queue could not wake the caller ({error!r})")

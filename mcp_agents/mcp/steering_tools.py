@@ -17,7 +17,7 @@ from mcp_agents.mcp import forms, views
 from mcp_agents.mcp.tool import Arguments, Call, Reply, Text, Tool
 from mcp_agents.turns.project import FULL_ACCESS
 
-STEER_PATIENCE = 120  # A turn that is still starting takes a message only once it runs.
+STEER_SECONDS = 120  # A turn that is still starting takes a message only once it runs.
 
 
 class Steer(Arguments):
@@ -61,7 +61,7 @@ async def steer(runtime: Runtime, asked: Steer, call: Call) -> Reply:
     on_thread = [each for each in await runtime.jobs.running() if each.thread_id == thread_id]
     for record in sorted(on_thread, key=lambda each: each.created):
         runtime.project.check_sandbox(record.sandbox or "read-only")
-        message = requests.Steer(job_id=record.id, text=asked.prompt, seconds=STEER_PATIENCE)
+        message = requests.Steer(job_id=record.id, text=asked.prompt, seconds=STEER_SECONDS)
         try:
             _, response = await runtime.jobs.send(message)
         except ToolError as error:
@@ -78,13 +78,15 @@ async def steer(runtime: Runtime, asked: Steer, call: Call) -> Reply:
 def _peek_row(job: Job, name: str) -> Json:
     record = job.snapshot()
     row: Json = {"tool": record.tool, "state": "canceling" if record.terminal else record.state}
-    row |= (
-        {"jobId": job.id} if job.is_background else {"requestId": job.request_id, "jobId": job.id}
-    )
+    if not job.is_background:
+        row["requestId"] = job.request_id
+    row["jobId"] = job.id
     row |= {"threadId": record.thread_id} if record.thread_id else {"threadIdUnknown": True}
+    # Only the tools that start a thread are told a folder. The others take their thread's.
     is_inferred = record.tool.removesuffix("-start").removesuffix("-thread") != name
     row |= {"cwd": record.cwd, "cwdInferred": is_inferred} if record.cwd else {"cwdUnknown": True}
-    row |= {"sandbox": record.sandbox} if record.sandbox else {}
+    if record.sandbox:
+        row["sandbox"] = record.sandbox
     return row | {"elapsedSeconds": int(record.elapsed), "lastActivitySeconds": int(record.quiet)}
 
 

@@ -44,7 +44,8 @@ async def get(runtime: Runtime, task_id: str, *, shows_forms: bool) -> Task:
         return replace(task, status="completed", message=views.phases(records), reply=reply)
     asked = {
         request.id: forms.form(request.interaction, runtime.driver.label, record.id)
-        for record in filter(job_tools.is_asking, records)
+        for record in records
+        if record.is_asking
         for request in record.requests
     }
     return replace(task, status="input_required", forms=asked) if asked else task
@@ -53,7 +54,7 @@ async def get(runtime: Runtime, task_id: str, *, shows_forms: bool) -> Task:
 async def update(runtime: Runtime, task_id: str, filled: dict[str, Filled]) -> None:
     """An answer to a request that has expired or been settled is dropped."""
     _, records = await _find(runtime, task_id)
-    for record in filter(job_tools.is_asking, records):
+    for record in (each for each in records if each.is_asking):
         for request in record.requests:
             if request.id in filled:
                 reply = forms.reply_in(filled[request.id], request.interaction)

@@ -188,11 +188,9 @@ class Views:
         as_data = {name: fields.pop(name) for name in ALSO_IN_TEXT if name in fields}
         # These come first, because a client that shortens a result keeps its start.
         head: Json = {"jobId": record.id}
-        copies = 3 if as_data else 2
-        if (
-            self._has_jobs
-            and copies * size(record.result[:REPLY_BYTES]) + FIELD_BYTES > REPLY_BYTES
-        ):
+        copies = 3 if as_data else 2  # The answer is the text, the content, and perhaps data too.
+        may_be_cut = copies * size(record.result[:REPLY_BYTES]) + FIELD_BYTES > REPLY_BYTES
+        if self._has_jobs and may_be_cut:
             head["ifCut"] = f"{self._name}-result with this jobId pages the whole answer"
         head |= bounded(fields)
         way_on = {"continue with": f"{self._name}-reply"} if record.thread_id else {}
@@ -242,7 +240,8 @@ class Views:
                 entry = self._ended_entry(record, budget // (len(records) - len(entries)))
             else:
                 entry = self._status_fields(msgspec.structs.replace(record, message=record.phase))
-                entry |= {"needsAnswer": True} if record.background and record.requests else {}
+                if record.is_asking:
+                    entry["needsAnswer"] = True
             entries[record.id] = entry
             budget -= size(self._of_entries([entry]))
         return self._of_entries([entries[record.id] for record in records])
@@ -261,8 +260,10 @@ class Views:
         if room() < 0:  # With many jobs at once, the details are left to `-result`.
             essentials = ("jobId", "state", "threadId", "code")
             entry = {key: entry[key] for key in essentials if key in entry}
-            entry |= {"outputOmitted": True} if "output" in fields else {}
-            entry |= {"findingsOmitted": len(fields["findings"])} if fields.get("findings") else {}
+            if "output" in fields:
+                entry["outputOmitted"] = True
+            if fields.get("findings"):
+                entry["findingsOmitted"] = len(fields["findings"])
         return with_text(cut(record.result, 0, room()))
 
     def _of_entries(self, entries: Sequence[Json]) -> Reply:

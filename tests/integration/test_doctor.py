@@ -126,6 +126,12 @@ async def test_a_stopped_daemon_and_a_strangers_entry(world):
     assert "project scope: version" in (await world.run(BRIDGE, "doctor")).stdout
 
 
+async def test_an_entry_with_nothing_to_run_or_call(world):
+    entry = {"headers": {"X-Mcp-Agents-Project-Root": "/"}}
+    (world.home / ".claude.json").write_text(json.dumps({"mcpServers": {"codex": entry}}))
+    assert "neither a command nor a url" in (await examine(world))["claude entry"]["detail"]
+
+
 async def test_a_config_that_codex_rejects_is_named_and_not_quoted(world, each_codex):
     assert set(await examine(world)) == {"claude entry", "codex entry"}
     world.configure_codex(top='approval_policy = "dummy-key"')

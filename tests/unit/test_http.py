@@ -72,7 +72,7 @@ async def test_a_peer_that_is_never_admitted_is_hung_up_on(mock_clock, nursery, 
     async with await trio.testing.open_stream_to_socket_listener(listeners[0]) as stream:
         await stream.send_all(sent)
         mock_clock.autojump_threshold = 0.1
-        with trio.fail_after(connections.KEEP_ALIVE + 1):
+        with trio.fail_after(connections.KEEP_ALIVE_SECONDS + 1):
             async for _ in stream:
                 pass
-    assert trio.current_time() == connections.KEEP_ALIVE
+    assert trio.current_time() == connections.KEEP_ALIVE_SECONDS
