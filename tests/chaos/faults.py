@@ -111,7 +111,11 @@ async def strike_client(storm, action, pause):
         for request_id in list(client._posts):
             client.disconnect(request_id)
     else:  # A killed client is three closed pipes.
-        names = ("stdin", "stdout", "stderr") if action == "SIGKILL" else (action[7:],)
+        names = (
+            ("stdin", "stdout", "stderr")
+            if action == "SIGKILL"
+            else (action.removeprefix("closed_"),)
+        )
         storm.cut_off |= names != ("stderr",)
         for name in names:
             await getattr(client.process, name).aclose()
@@ -140,12 +144,13 @@ async def change_machine(storm, fault, bridge, pause):
 
 async def fill_disk(world, bridge, pause):
     """File modes do not stop root, but a limit on file size does."""
-    unlimited = resource.RLIM_INFINITY
-    bridge.rlimit(psutil.RLIMIT_FSIZE, (0, unlimited))
+    soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
+    bridge.rlimit(resource.RLIMIT_FSIZE, (0, hard))
     await trio.sleep(pause)
+    # The second listing has the children that were born during the first.
     for process in [bridge, *world.processes(), *world.processes()]:
         with suppress(psutil.Error):
-            process.rlimit(psutil.RLIMIT_FSIZE, (unlimited, unlimited))
+            process.rlimit(resource.RLIMIT_FSIZE, (soft, hard))
 
 
 def interject(child, data):

@@ -110,7 +110,8 @@ async def test_a_blocking_turn_that_its_caller_leaves_is_recorded_with_its_files
     async with world.bridge("--provider", agent.provider) as bridge:
         prompt = "Add a file\n" + agent.prompt("echo one > made.txt; sleep 1234")
         call = await bridge.begin_call(agent.name, **new(world, prompt, "workspace-write"))
-        await until(lambda: (world.project / "made.txt").exists())
+        made = world.project / "made.txt"
+        await until(lambda: made.exists() and made.read_text())
         await bridge.cancel(call)
         (row,) = json.loads((await world.run(BRIDGE, "ps", "--all", "--json")).stdout)
         assert (await ended(bridge, agent, row["id"]))["state"] == "canceled"

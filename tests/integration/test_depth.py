@@ -25,12 +25,13 @@ async def test_a_bridge_at_the_limit_refuses_work(world, provider, tools):
         assert (await client.call("ping")).text == "pong"
 
 
-async def test_a_bridge_at_the_limit_does_not_even_start_codex(world):
-    async with world.bridge(env={"MCP_AGENTS_DEPTH": "2"}) as client:
-        await client.refusal("codex", prompt="hi", cwd=world.project, sandbox="read-only")
-        tree = await world.run("mcp-agents", "ps", "--tree")
-    assert "control socket" in tree.stdout and "app-server" not in tree.stdout
-    assert "stdio connection" in tree.stdout
+@pytest.mark.parametrize(("depth", "starts"), [("1", True), ("2", False)])
+async def test_a_bridge_at_the_limit_does_not_even_start_codex(world, depth, starts):
+    async with world.bridge(env={"MCP_AGENTS_DEPTH": depth}) as client:
+        result = await client.attempt("codex", prompt="hi", cwd=world.project, sandbox="read-only")
+        tree = (await world.run("mcp-agents", "ps", "--tree")).stdout
+    assert "control socket" in tree and "stdio connection" in tree
+    assert ("app-server" in tree) == (not result.is_error) == starts
 
 
 @pytest.mark.parametrize(("flags", "claudes"), [([], 1), (["--max-depth", "3"], 2)])

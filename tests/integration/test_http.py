@@ -141,9 +141,10 @@ async def test_the_root_is_a_boundary(world):
                 ("codex-thread-read", thread),
                 ("codex-thread-fork", thread),
                 ("codex", turn(inner, "hi") | {"forkFrom": thread["threadId"]}),
-                ("codex-result", {"jobId": job}),
             ]:
-                await narrow.refusal(tool, **arguments)
+                refusal = await narrow.refusal(tool, **arguments)
+                assert refusal["code"] == "codex_workspace_outside_project", tool
+            assert (await narrow.refusal("codex-result", jobId=job))["code"] == "job_not_found"
             assert len(world.openai.requests) == asked
 
             # A thread's folder may be swapped for a link after the thread was made.

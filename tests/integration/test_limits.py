@@ -1,6 +1,7 @@
 """Every stated limit is a typed refusal of one call, in a bridge that has 1 GiB of memory."""
 
-import psutil
+import resource
+
 import pytest
 import trio
 
@@ -15,7 +16,8 @@ pytestmark = pytest.mark.linux
 
 
 def cap(process):
-    psutil.Process(process.pid).rlimit(psutil.RLIMIT_AS, (GIB, psutil.RLIM_INFINITY))
+    _, hard = resource.getrlimit(resource.RLIMIT_AS)
+    resource.prlimit(process.pid, resource.RLIMIT_AS, (GIB, hard))
 
 
 async def test_stdio_limits(world):

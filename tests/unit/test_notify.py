@@ -66,11 +66,13 @@ async def test_nobody_is_woken_for_what_any_bridge_has_handed_out(
 ):
     async with open_bridge() as bridge, open_bridge() as other:
         job_id = (await codex.start(bridge, "sleep 10"))["jobId"]
+        unread = (await codex.start(bridge, "sleep 10"))["jobId"]
         await trio.sleep(5 if tool == "cancel" else 600)
         await other.tool(tool, **({"jobIds": [job_id]} if tool == "wait" else {"jobId": job_id}))
         codex.record("turn_aborted")
         await bridge.engine.wait_unneeded()
-    assert codex.queued == []
+    ((_, arguments),) = codex.queued
+    assert unread in arguments[-1]
 
 
 async def test_a_codex_that_was_killed_in_its_turn_does_not_keep_the_owner_for_ever(

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -52,7 +53,7 @@ async def test_leaving_the_block_ends_every_descendant(world):
 
 @both_ways
 async def test_a_leader_that_exits_takes_its_descendants_along(world):
-    command = f"sleep 300 & {daemon('left-behind')}; echo hi; exit 3"
+    command = f"sleep 300 & {daemon('left-behind')} && echo hi; exit 3"
     done = await run_process_tree(["sh", "-c", command], env=world.env)
     assert (done.returncode, done.stdout) == (3, b"hi\n")
     assert world.processes() == []
@@ -107,6 +108,7 @@ async def test_the_child_gets_exactly_the_environment_given():
     "options", [{"argv": ["no-such-program"]}, {"argv": ["true"], "cwd": "/no"}]
 )
 async def test_a_failed_start_is_an_os_error_and_leaks_no_descriptor(options):
+    gc.collect()  # An earlier test's garbage may hold descriptors.
     before = os.listdir("/dev/fd")
     with pytest.raises(FileNotFoundError):
         await run_process_tree(**options)
@@ -120,10 +122,12 @@ async def test_endless_output_is_refused(world):
 
 @both_ways
 async def test_cancelling_at_any_moment_of_the_start_leaves_nothing(world):
-    for milliseconds in range(0, 48, 4):
-        with trio.move_on_after(milliseconds / 1000):
-            await run_process_tree(["sh", "-c", "sleep 300 & wait"], env=world.env)
+    argv, seconds = ["sh", "-c", "sleep 300 & touch started; wait"], 0
+    while not (world.project / "started").exists():  # A busy machine needs longer to get there.
+        with trio.move_on_after(seconds):
+            await run_process_tree(argv, env=world.env, cwd=world.project)
         assert world.processes() == []
+        seconds = seconds * 1.1 + 0.002
 
 
 @pytest.mark.linux
@@ -141,8 +145,13 @@ async def test_the_leader_does_not_outlive_its_keeper_and_owner_killed_together(
 @both_ways
 async def test_a_session_that_was_seen_gives_away_an_orphan_with_no_environment(world):
     leader = "import subprocess, sys; subprocess.run(sys.argv[1:], start_new_session=True)"
-    shell = ["sh", "-c", "sleep 0.3; (env -i /bin/sleep 300 &)"]
-    await run_process_tree([sys.executable, "-c", leader, *shell], env=world.env, cwd=world.project)
+    gate = "until [ -e gate ]; do sleep 0.02; done"
+    shell = ["sh", "-c", f"sleep 0.3; (env -i /bin/sleep 300 &); {gate}"]
+    argv = [sys.executable, "-c", leader, *shell]
+    async with open_process_tree(argv, env=world.env, cwd=world.project) as tree:
+        await until(lambda: commands(world, "/bin/sleep 300"))
+        (world.project / "gate").touch()
+        assert await tree.wait() == 0
     assert world.processes() == []
 
 
@@ -180,7 +189,7 @@ async def test_an_orphan_that_shows_no_share_ends_with_the_last_that_can_own_it(
             async with tree.open_share("SHARE", "b"):
                 await run_for("b", tree, daemon("of-b"))
                 await run_for("a", tree, blank.format(301))
-                await until(lambda: commands(world, "/bin/sleep 301"))
+                await until(lambda: commands(world, "/bin/sleep 301") and world.processes("of-b"))
             assert not world.processes("of-b")
             assert world.processes("of-a") and commands(world, "/bin/sleep 301")
         assert [each.pid for each in world.processes()] == [tree.pid]

@@ -32,6 +32,7 @@ async def test_results_are_private_and_kept_for_thirty_days(
     async with open_bridge() as bridge:
         monkeypatch.setattr(time, "time", lambda: now + 30 * DAY - 60)
         assert (await bridge.tool("result", job))["text"] == "kumquat"
+        assert b"kumquat" in path.read_bytes()
         monkeypatch.setattr(time, "time", lambda: now + 30 * DAY + 60)
         await trio.sleep(61)
         assert b"kumquat" not in path.read_bytes()
@@ -191,12 +192,16 @@ async def test_a_newer_or_damaged_policy_is_refused_untouched(
 async def test_a_dead_bridges_job_expires_in_a_project_never_used_again(
     open_bridge, autojump_clock, monkeypatch
 ):
+    def stored_ids():
+        with closing(sqlite3.connect(forgotten.path)) as db:
+            return db.execute("SELECT id FROM jobs").fetchall()
+
     forgotten = store.Store(state.state_root() / "toy/projects/other/v1", "toy")
     await forgotten.save(Record(id="lost", tool="toy-start", owner="1-gone", created=time.time()))
     async with open_bridge():
         await trio.sleep(61)
+        assert stored_ids() == [("lost",)]
         next_month = time.time() + 30 * DAY + 1
         monkeypatch.setattr(time, "time", lambda: next_month)
         await trio.sleep(3600)
-    with closing(sqlite3.connect(forgotten.path)) as db:
-        assert db.execute("SELECT id FROM jobs").fetchall() == []
+    assert stored_ids() == []
