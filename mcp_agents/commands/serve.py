@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
+import sys
 
 from mcp_agents import OUTDATED, is_outdated, log
 from mcp_agents.mcp import announce
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from mcp_agents.wire import Wire
 else:
     import _signal as signal  # This is `signal` without its import of `enum`.
+
+SHORT_SWITCH_SECONDS = 0.0001
 
 
 def _exit_on_signals(settings: Settings) -> None:
@@ -78,20 +81,26 @@ async def _serve(settings: Settings, front: Front | None) -> int | None:
 
 
 async def _take_over(settings: Settings, front: Front, wire: Wire) -> NoReturn:
-    import importlib
-
-    import trio
-
-    from mcp_agents.mcp import providers
+    from mcp_agents.mcp import head_start, providers
     from mcp_agents.mcp.projects import open_projects
 
     wire.send(front.unsent)
     async with open_projects(providers.load(settings.provider), settings) as projects:
-        if b'"prompt"' in front.unread:  # The agent can start while the SDK is being imported.
-            projects.calls.spawn("warm-up", projects.warm_up)
-        name = "mcp_agents.mcp.stdio"
-        await trio.to_thread.run_sync(importlib.import_module, name, abandon_on_cancel=True)
+        first_call = head_start.begin(front, projects)
+        await _import_beside_the_loop("mcp_agents.mcp.stdio")
         from mcp_agents.mcp import stdio
 
         _loaded()
-        await stdio.serve(settings, projects, wire, front.handshake)
+        await stdio.serve(settings, projects, wire, front.handshake, first_call)
+
+
+async def _import_beside_the_loop(module: str) -> None:
+    import importlib
+
+    import trio
+
+    # After each system call, other threads wait one whole interval to get the interpreter back.
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(SHORT_SWITCH_SECONDS)
+    await trio.to_thread.run_sync(importlib.import_module, module, abandon_on_cancel=True)
+    sys.setswitchinterval(usual)

@@ -115,6 +115,14 @@ class Front:
             announce.ready(self.settings, "legacy" if self.handshake else "modern")
         return _reply(request_id, b'"result":' + result)
 
+    def accepts(self, meta: dict[str, Any]) -> bool:
+        """Whether a request with this `_meta` is of a known-good shape, at this point."""
+        try:
+            version = self._version_of("tools/list", {"_meta": dict(meta)})
+        except Exception:
+            return False
+        return (version, "tools/list") in self.answers
+
     def refuse_all(self, code: str, message: str) -> str:
         """Serve on without the SDK: what needs it gets this error. Returns why that ended."""
         error = f'"code":-32603,"message":"{message}","data":{{"code":"{code}"}}'

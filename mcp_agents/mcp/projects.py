@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -58,12 +58,6 @@ class Projects:
             raise ToolError("internal_error", f"{error}; {logfile.advice()}") from None
         except trio.ClosedResourceError:
             raise shutting_down() from None
-
-    async def warm_up(self) -> None:
-        with suppress(ToolError):  # The call itself will report it.
-            async with self.use(self.default) as runtime:
-                runtime.project.check_depth()
-                await (await runtime.project.agent()).warm_up()
 
     async def _hold(self, key: tuple[Root, int], runtime: Runtime) -> None:
         """Keep the runtime from idling while it has work, or results that are not stored."""

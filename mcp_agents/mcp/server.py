@@ -1,14 +1,8 @@
-"""A provider as an MCP server. This is the one place where exceptions become replies.
+"""A provider as an MCP server. This is the one place where exceptions become replies."""
 
-A tool runs as a supervised `call`, and an MCP request only attends it. That is what lets a modern
-client, which answers a form by repeating its request, come back to the same call.
-"""
-
-import itertools
-import math
 import secrets
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
@@ -26,168 +20,119 @@ from mcp_agents.errors import ProtocolError, ToolError
 from mcp_agents.jobs.runtime import Runtime
 from mcp_agents.jsonl import Json
 from mcp_agents.mcp import tasks, views
+from mcp_agents.mcp.exchange import Exchange, Request, shows_forms
 from mcp_agents.mcp.projects import Projects
 from mcp_agents.mcp.providers import Provider
-from mcp_agents.mcp.tool import Arguments, Call, Filled, Form, Reply, Task, Tool
-from mcp_agents.turns.project import Root
+from mcp_agents.mcp.tool import Filled, Form, Reply, Task
 
 Context = ServerRequestContext[Any, Any]
-MAX_LEGACY_ROUNDS = 8
-UNCOLLECTED_FOR = 600  # how long a reply waits for a client that left to fill in a form
+UNCLAIMED_SECONDS = 5  # Should the SDK refuse a request that had a head start, its call ends then.
 TASK_POLL_MS = 1000  # The client polls without asking its model, so this costs no tokens.
 FORM_KEY = "interaction"
-STRING_ID_MARK = "text/"  # what stdio puts before a string id, for the SDK's eyes only
-# What an HTTP request's ASGI scope carries for us.
+STRING_ID_MARK = "text/"  # Stdio puts this before a string id, and only the SDK sees it.
+# An HTTP request's ASGI scope carries these keys for us.
 PROJECT_KEY, GONE_KEY = "mcp_agents.project", "mcp_agents.gone"
 DEPTH_KEY = "mcp_agents.depth"
 
 
-class Exchange:
-    """One call, and whichever request attends it at the moment."""
+class _Attendant:
+    def __init__(self, context: Context) -> None:
+        self._session, self._request_id = context.session, context.request_id
 
-    def __init__(self, context: Context, identity: tuple[object, ...]) -> None:
-        self.context: Context | None = context
-        self.identity = identity
-        self.scope = trio.CancelScope()
-        self.key = secrets.token_urlsafe()
-        self.send, self.receive = trio.open_memory_channel[Reply | ToolError | Form](0)
-        self.answers, self._answers = trio.open_memory_channel[Filled](math.inf)
-        self._steps = itertools.count(1)
-        self._rounds = 0
+    async def report_progress(self, step: int, message: str) -> None:
+        await self._session.report_progress(step, None, message)
 
-    async def progress(self, message: str) -> None:
-        if self.context:
-            await self.context.session.report_progress(next(self._steps), None, message)
-
-    async def elicit_modern(self, form: Form) -> Filled:
-        await self.send.send(form)
-        # An answer to a form that was withdrawn must not be taken for an answer to this one.
-        self.answers, self._answers = trio.open_memory_channel[Filled](1)
-        return await self._answers.receive()
-
-    async def elicit_legacy(self, form: Form) -> Filled:
-        assert self.context
-        self._rounds += 1
-        problem = f"a blocking call may ask {MAX_LEGACY_ROUNDS} times"
-        if self._rounds <= MAX_LEGACY_ROUNDS:
-            with suppress(MCPError, ValidationError):
-                session, request_id = self.context.session, self.context.request_id
-                filled = await session.elicit_form(form.message, form.schema, request_id)
-                return _filled(filled)
-            problem = "the client could not show the agent's request"
-        message = f"{problem}; run the work as a job, with codex-start or codex-reply-start"
-        raise ToolError("codex_interaction_requires_background", message)
+    async def elicit(self, form: Form) -> Filled | None:
+        try:
+            result = await self._session.elicit_form(form.message, form.schema, self._request_id)
+        except (MCPError, ValidationError):
+            return None
+        return _filled(result)
 
 
 class Calls:
-    def __init__(self, projects: Projects) -> None:
+    def __init__(self, projects: Projects, head_start: Exchange | None) -> None:
         self._provider = projects.provider
         self._projects = projects
-        self._parked: dict[str, Exchange] = {}
+        self._parked: dict[str, Exchange] = {}  # The keys are the clients' `requestState`.
+        self._head_start = head_start
+        if head_start:
+            head_start.scope.relative_deadline = UNCLAIMED_SECONDS
 
     async def __call__(
         self, context: Context, params: types.CallToolRequestParams
     ) -> types.CallToolResult | types.InputRequiredResult | Json:
-        http: Json = context.request.scope if context.request else {}
         try:
-            project = http.get(PROJECT_KEY) or self._projects.default
+            request = self._read(context, params)
             if params.request_state is not None:
-                exchange = self._resume(context, params, project)
+                exchange = self._resume(request, params)
             elif params.name == "ping" and "ping" in self._provider.by_name:
                 return _result(Reply("pong", {} if self._provider.conventions.is_codex else None))
             else:
-                exchange = self._begin(context, params, project)
-            outcome = await self._attend(exchange, http.get(GONE_KEY) or trio.CancelScope())
+                exchange = self._begin(request)
+            outcome = None
+            with _http_scope(context).get(GONE_KEY) or trio.CancelScope():
+                outcome = await exchange.attend(_Attendant(context))
+            if outcome is None:
+                message = f"the call ended unexpectedly; {logfile.advice()}"
+                raise ToolError("internal_error", message)
             if isinstance(outcome, ToolError):
                 raise outcome
         except ToolError as error:
             return _result(self._refusal(params.name, error))
         if isinstance(outcome, Form):
             asked: types.InputRequests = {FORM_KEY: _elicitation(outcome)}
-            return types.InputRequiredResult(input_requests=asked, request_state=exchange.key)
+            key = self._park(exchange)
+            return types.InputRequiredResult(input_requests=asked, request_state=key)
         if outcome.task:
             return {"resultType": "task"} | _task_fields(outcome.task)
         return _result(outcome)
 
-    def _begin(
-        self, context: Context, params: types.CallToolRequestParams, project: Root
-    ) -> Exchange:
-        if not (tool := self._provider.by_name.get(params.name)):
-            known = ", ".join(self._provider.by_name)
-            raise ToolError("unknown_tool", f"unknown tool {params.name[:100]}; there are {known}")
-        arguments = tool.parse(params.arguments or {})
-        exchange = Exchange(context, (project, params.name, params.arguments))
-        kind = "string" if isinstance(context.request_id, str) else "number"
-        request_id = str(context.request_id).removeprefix(STRING_ID_MARK)
-        call = Call(tool.name, f"{kind}:{request_id}")
-        client, able = context.session.client_params, context.session.client_capabilities
-        modern = context.protocol_version in MODERN_PROTOCOL_VERSIONS
-        call.client, call.meta = client.client_info.name if client else "", dict(context.meta or {})
-        call.takes_tasks = modern and tasks.EXTENSION in ((able and able.extensions) or {})
-        if call.meta.get("progress_token") is not None:
-            call.progress = exchange.progress
-        if _shows_forms(able):
-            call.elicit = exchange.elicit_modern if modern else exchange.elicit_legacy
-        run = partial(self._run, exchange, project, tool, arguments, call)
-        self._projects.calls.spawn(f"call {request_id[:40]} ({tool.name})", run)
-        return exchange
+    def _read(self, context: Context, params: types.CallToolRequestParams) -> Request:
+        http, client = _http_scope(context), context.session.client_params
+        request_id = context.request_id
+        assert request_id is not None
+        if isinstance(request_id, str):
+            request_id = request_id.removeprefix(STRING_ID_MARK)
+        return Request(
+            id=request_id,
+            project=http.get(PROJECT_KEY) or self._projects.default,
+            tool=params.name,
+            arguments=params.arguments or {},
+            meta=(context.params or {}).get("_meta") or {},
+            client=client.client_info.name if client else "",
+            capabilities=_capabilities(context),
+            is_modern=context.protocol_version in MODERN_PROTOCOL_VERSIONS,
+            find_depth=http.get(DEPTH_KEY),
+        )
 
-    def _resume(
-        self, context: Context, params: types.CallToolRequestParams, project: Root
-    ) -> Exchange:
-        exchange = self._parked.get(params.request_state or "")
-        filled = (params.input_responses or {}).get(FORM_KEY)
-        identity = (project, params.name, params.arguments)
-        if not exchange or exchange.identity != identity or type(filled) is not types.ElicitResult:
+    def _begin(self, request: Request) -> Exchange:
+        begun = self._head_start
+        if begun and (begun.request.id, begun.request.tool) == (request.id, request.tool):
+            self._head_start = None
+            return begun
+        return Exchange(self._projects, request)
+
+    def _park(self, exchange: Exchange) -> str:
+        key = secrets.token_urlsafe()
+        self._parked[key] = exchange
+        exchange.on_end = partial(self._parked.pop, key, None)
+        return key
+
+    def _resume(self, request: Request, params: types.CallToolRequestParams) -> Exchange:
+        key = params.request_state or ""
+        exchange, filled = self._parked.get(key), (params.input_responses or {}).get(FORM_KEY)
+        is_repeat = exchange and _subject(exchange.request) == _subject(request)
+        if not is_repeat or type(filled) is not types.ElicitResult:
             raise ProtocolError(
                 jsonrpc.INVALID_PARAMS,
                 "invalid_arguments",
                 "this requestState is unknown, used up, or not for this call and its form",
                 reason="invalid_foreground_interaction_state",
             )
-        del self._parked[exchange.key]
-        exchange.context, exchange.key = context, secrets.token_urlsafe()
-        exchange.answers.send_nowait(_filled(filled))
+        exchange = self._parked.pop(key)
+        exchange.answer(_filled(filled))
         return exchange
-
-    async def _attend(self, exchange: Exchange, gone: trio.CancelScope) -> Reply | ToolError | Form:
-        outcome: Reply | ToolError | Form | None = None
-        try:
-            with gone, suppress(trio.EndOfChannel):
-                outcome = await exchange.receive.receive()
-        finally:
-            exchange.context = None
-            if isinstance(outcome, Form):
-                self._parked[exchange.key] = exchange
-            else:
-                exchange.scope.cancel()
-        if outcome is None:
-            return ToolError("internal_error", f"the call ended unexpectedly; {logfile.advice()}")
-        return outcome
-
-    async def _run(
-        self,
-        exchange: Exchange,
-        project: Root,
-        tool: Tool[Arguments],
-        arguments: Arguments,
-        call: Call,
-    ) -> None:
-        try:
-            with exchange.scope, exchange.send:
-                outcome: Reply | ToolError
-                try:
-                    request = exchange.context and exchange.context.request
-                    if request and tool.effect != "reads":  # Polls are spared the search.
-                        call.depth = await request.scope[DEPTH_KEY]()
-                    async with self._projects.use(project, call.depth) as runtime:
-                        outcome = await tool.run(runtime, arguments, call)
-                except ToolError as error:
-                    outcome = error
-                with trio.move_on_after(UNCOLLECTED_FOR):
-                    await exchange.send.send(outcome)
-        finally:
-            self._parked.pop(exchange.key, None)
 
     def _refusal(self, name: str, error: ToolError) -> Reply:
         error.code = self._provider.conventions.error_codes.get(error.code, error.code)
@@ -215,9 +160,9 @@ class TaskRequests:
         self._projects = projects
 
     async def get(self, context: Context, params: TaskParams) -> Json:
-        shows_forms = _shows_forms(context.session.client_capabilities)
+        has_forms = shows_forms(_capabilities(context))
         async with self._use(context) as runtime:
-            return _task_fields(await tasks.get(runtime, params.task_id, shows_forms=shows_forms))
+            return _task_fields(await tasks.get(runtime, params.task_id, shows_forms=has_forms))
 
     async def update(self, context: Context, params: TaskParams) -> Json:
         filled = {key: _filled(each) for key, each in params.input_responses.items()}
@@ -232,10 +177,10 @@ class TaskRequests:
 
     @asynccontextmanager
     async def _use(self, context: Context) -> AsyncIterator[Runtime]:
-        http: Json = context.request.scope if context.request else {}
         try:
-            async with self._projects.use(http.get(PROJECT_KEY) or self._projects.default) as used:
-                yield used
+            project = _http_scope(context).get(PROJECT_KEY) or self._projects.default
+            async with self._projects.use(project) as runtime:
+                yield runtime
         except ToolError as error:
             # A client takes invalid parameters to mean that there is no such task.
             may_pass = error.code not in ("job_not_found", "job_id_ambiguous")
@@ -244,9 +189,6 @@ class TaskRequests:
 
 
 def _task_fields(task: Task) -> Json:
-    def plain(model: BaseModel) -> Json:
-        return model.model_dump(by_alias=True, mode="json", exclude_none=True)
-
     fields: Json = {
         "taskId": task.id,
         "status": task.status,
@@ -257,10 +199,11 @@ def _task_fields(task: Task) -> Json:
         "pollIntervalMs": TASK_POLL_MS,
     }
     if task.forms:
-        asked = task.forms.items()
-        fields["inputRequests"] = {key: plain(_elicitation(form)) for key, form in asked}
+        fields["inputRequests"] = {
+            key: _as_on_the_wire(_elicitation(form)) for key, form in task.forms.items()
+        }
     if task.reply:
-        fields["result"] = plain(_result(task.reply))
+        fields["result"] = _as_on_the_wire(_result(task.reply))
     return fields
 
 
@@ -273,9 +216,22 @@ def _filled(result: types.ElicitResult) -> Filled:
     return Filled(result.action, dict(result.content or {}))
 
 
-def _shows_forms(capabilities: types.ClientCapabilities | None) -> bool:
-    declared = capabilities.elicitation if capabilities else None
-    return declared is not None and (declared.form is not None or declared.url is None)
+def _subject(request: Request) -> object:
+    return request.project, request.tool, request.arguments
+
+
+def _http_scope(context: Context) -> Json:
+    """It is empty on stdio."""
+    return context.request.scope if context.request else {}
+
+
+def _capabilities(context: Context) -> Json:
+    declared = context.session.client_capabilities
+    return _as_on_the_wire(declared) if declared else {}
+
+
+def _as_on_the_wire(model: BaseModel) -> Json:
+    return model.model_dump(by_alias=True, mode="json", exclude_none=True)
 
 
 def _result(reply: Reply) -> types.CallToolResult:
@@ -290,7 +246,9 @@ def _result(reply: Reply) -> types.CallToolResult:
     )
 
 
-def build_server(provider: Provider, projects: Projects | None) -> Server[Any]:
+def build_server(
+    provider: Provider, projects: Projects | None, head_start: Exchange | None = None
+) -> Server[Any]:
     """Without `projects` it can only describe itself."""
 
     def constant(result: type[Any], **fields: object) -> Any:
@@ -314,7 +272,7 @@ def build_server(provider: Provider, projects: Projects | None) -> Server[Any]:
         ),
     }
     # The SDK passes a task on as it is, though its types do not know of one.
-    calls: Any = Calls(projects) if projects else None
+    calls: Any = Calls(projects, head_start) if projects else None
     server: Server[Any] = Server(
         "mcp-agents",
         version=__version__,

@@ -11,6 +11,7 @@ from mcp.server.stdio import stdio_server
 
 from mcp_agents import jsonl, jsonrpc, log
 from mcp_agents.mcp import announce
+from mcp_agents.mcp.exchange import Exchange
 from mcp_agents.mcp.front import META
 from mcp_agents.mcp.projects import Projects
 from mcp_agents.mcp.server import STRING_ID_MARK, build_server
@@ -92,10 +93,15 @@ def _with_plain_id(frame: bytes) -> bytes:
 
 
 async def serve(
-    settings: Settings, projects: Projects, wire: Wire, handshake: Sequence[bytes]
+    settings: Settings,
+    projects: Projects,
+    wire: Wire,
+    handshake: Sequence[bytes],
+    head_start: Exchange | None,
 ) -> NoReturn:
     """Raises `Ended`. `handshake` has been answered already, but the SDK has yet to see it."""
-    server, ended = build_server(projects.provider, projects), Ended("transport-close")
+    server = build_server(projects.provider, projects, head_start)
+    ended = Ended("transport-close")
 
     async def lines() -> AsyncIterator[bytes]:
         nonlocal ended

@@ -57,6 +57,46 @@ async def test_bad_frames_cost_only_themselves(world, era):
         assert len(listing["structuredContent"]["jobs"]) == 1
 
 
+@pytest.fixture
+def sdk_gate(world):
+    """The bridge cannot import the SDK until this file exists."""
+    gate, hooks = world.root / "gate", world.root / "hooks"
+    hooks.mkdir()
+    (hooks / "sitecustomize.py").write_text(
+        "import os, sys, time\n"
+        "def hold(event, arguments):\n"
+        "    if event == 'import' and arguments[0] == 'mcp_types':\n"
+        f"        while not os.path.exists({str(gate)!r}): time.sleep(0.01)\n"
+        "sys.addaudithook(hold)\n"
+    )
+    world.env["PYTHONPATH"] = str(hooks)
+    return gate
+
+
+async def test_a_first_call_runs_once_and_before_the_sdk_has_loaded(world, era, sdk_gate):
+    async with world.bridge(era=era) as bridge:
+        await bridge.request("tools/list")
+        call = await bridge.begin_call("codex", **ask(world))
+        await until(lambda: world.openai.requests)
+        sdk_gate.touch()
+        assert (await bridge.finish_call(call)).text == "OK"
+        assert len((await bridge.call("codex-jobs"))["jobs"]) == len(world.openai.requests) == 1
+
+
+async def test_a_first_call_that_is_cancelled_before_the_sdk_has_loaded_stops(world, era, sdk_gate):
+    params = {"name": "codex", "arguments": ask(world, "@hang", cwd=str(world.project))}
+    async with world.bridge(era=era) as bridge:
+        await bridge.request("tools/list")
+        call = await bridge.begin("tools/call", params, "first")
+        await until(lambda: world.openai.requests)
+        await bridge.cancel(call)
+        sdk_gate.touch()
+        (job,) = (await bridge.call("codex-jobs"))["jobs"]
+        ended = await bridge.call("codex-wait", jobIds=[job["jobId"]], wait_ms=4000)
+        assert ended["jobs"][0]["state"] == "canceled"
+    assert call not in [frame.get("id") for frame in bridge.frames]
+
+
 async def test_ids_1_and_quote_1_are_different_calls(world):
     params = {"name": "codex", "arguments": ask(world, "@wait 1", cwd=str(world.project))}
     async with world.bridge() as bridge:

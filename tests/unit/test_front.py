@@ -1,19 +1,23 @@
 """The front may defer any frame, but what it answers must be what the SDK would."""
 
 import copy
+import itertools
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mcp_agents.mcp import generate, providers
+from mcp_agents.errors import ToolError
+from mcp_agents.mcp import generate, head_start, providers, server
+from mcp_agents.mcp.exchange import shows_forms
 from mcp_agents.mcp.front import CATALOGS, META, Front
-from mcp_agents.mcp.server import build_server
 from mcp_agents.mcp.stdio import _with_plain_id, converse
 from mcp_agents.settings import Settings
 
@@ -57,7 +61,7 @@ VALUES = [
     {"list": 1},
     "\ud800",
 ]
-SERVER = build_server(providers.load("codex"), None)
+SERVER = server.build_server(providers.load("codex"), None)
 
 
 def objects_in(value):
@@ -67,23 +71,64 @@ def objects_in(value):
             yield from objects_in(inner)
 
 
-@given(st.data())
-@settings(max_examples=400)
-def test_whatever_the_front_answers_the_sdk_answers_alike(data):
-    frames = json.loads(json.dumps(data.draw(st.sampled_from(OPENINGS))))
+def mutated(data, openings):
+    frames = json.loads(json.dumps(data.draw(st.sampled_from(openings))))
     for _ in range(data.draw(st.integers(1, 2))):
         target = data.draw(st.sampled_from([each for f in frames for each in objects_in(f)]))
         key = data.draw(st.sampled_from([*target, *KEYS]))
         target.pop(key, None)
         if data.draw(st.booleans()):
             target[key] = copy.deepcopy(data.draw(st.sampled_from(VALUES)))
+    return [json.dumps(frame).encode() for frame in frames]
+
+
+@given(st.data())
+@settings(max_examples=400)
+def test_whatever_the_front_answers_the_sdk_answers_alike(data):
     front, lines, replies = Front(Settings()), [], []
-    for line in (json.dumps(frame).encode() for frame in frames):
+    for line in mutated(data, OPENINGS):
         if (reply := front.answer(line)) is None:
             break
         lines.append(line)
         replies += [json.loads(reply)] if reply else []
     assert replies == [json.loads(reply) for reply in trio.run(converse, SERVER, lines)]
+
+
+def with_a_call(opening, meta):
+    params = {"name": "codex", "arguments": {"prompt": "Hi"}, "_meta": meta | {"own/key": {}}}
+    return [*opening, {"jsonrpc": "2.0", "id": 9, "method": "tools/call", "params": params}]
+
+
+def early_and_late_requests(lines):
+    """The call as a head start reads it and, if it does, as the SDK hands it on."""
+    projects = mock.Mock(provider=providers.load("codex"))
+    front = Front(Settings())
+    answered = list(itertools.takewhile(lambda line: front.answer(line) is not None, lines))
+    front.unread = b"".join(line + b"\n" for line in lines[len(answered) :])
+    if not (early := head_start.read_request(front, projects)):
+        return None, None
+    with mock.patch.object(server, "Exchange", side_effect=ToolError("stop", "here")) as begin:
+        served = server.build_server(projects.provider, projects)
+        trio.run(converse, served, [*front.handshake, lines[-1]])
+    return early, begin.call_args and begin.call_args.args[1]
+
+
+CALLS = [with_a_call(OPENINGS[0], ENVELOPE), with_a_call(OPENINGS[1], {"progressToken": 9})]
+
+
+@pytest.mark.parametrize("frames", CALLS)
+def test_each_usual_first_call_gets_a_head_start(frames):
+    early, late = early_and_late_requests([json.dumps(frame).encode() for frame in frames])
+    assert early == late and early.client == "claude-code"
+
+
+@given(st.data())
+@settings(max_examples=300)
+def test_whatever_gets_a_head_start_the_sdk_accepts(data):
+    early, late = early_and_late_requests(mutated(data, CALLS))
+    if early:
+        assert replace(late, capabilities=early.capabilities) == early
+        assert shows_forms(late.capabilities) == shows_forms(early.capabilities)
 
 
 @pytest.mark.parametrize("provider", generate.CATALOGUED)
