@@ -30,6 +30,8 @@ class KnownThreads(Protocol):
     def lease(self, thread_id: str) -> AbstractAsyncContextManager[None]:
         """Be the thread's one writer. Raises `ToolError` if it has another."""
 
+    def is_leased_elsewhere(self, thread_id: str) -> bool: ...
+
     def forget(self, thread_id: str) -> None: ...
 
 
@@ -227,17 +229,14 @@ class Agent:
     ) -> AbstractAsyncContextManager[Thread]:
         """When the block has ended, nothing of the turn is running.
 
-        Entering it sends no prompt and changes no file of the user's, so that the bridge can take
-        its snapshot meanwhile. The caller of a `Resume` holds the thread's lease.
+        Entering it sends no prompt and changes no file of the user's, placeholders aside, so that
+        the bridge can take its snapshot meanwhile. The caller of a `Resume` holds its lease.
         """
         raise NotImplementedError
 
     async def inspect(self, terms: Terms, choice: Choice) -> Inspection:
         """Ask no model. Raises the `ToolError` that would refuse such a turn."""
         return Inspection(model=choice.model, effort=choice.effort, account="unknown")
-
-    async def warm_up(self) -> None:
-        """Work is about to be asked for."""
 
     def open_terminal(
         self, terms: Terms, choice: Choice, thread_id: str

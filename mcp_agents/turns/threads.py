@@ -110,6 +110,13 @@ class Threads:
             finally:
                 file.truncate(0)
 
+    def is_leased_elsewhere(self, thread_id: str) -> bool:
+        """It takes no lock, which would make a lease fail."""
+        try:
+            return os.fsdecode(self._lease_file(thread_id).read_bytes()) not in ("", self._owner)
+        except OSError:
+            return False
+
     def _busy(self, thread_id: str) -> ToolError:
         message = "a turn is running on this thread, or it is open in a terminal; wait for it"
         if self._driver.capabilities.steer:

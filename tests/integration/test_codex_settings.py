@@ -85,7 +85,10 @@ async def test_the_users_instructions_skills_rules_and_guard_hooks_hold(world, p
     assert (world.codex_home / "config.toml").read_bytes() == before
 
 
-async def test_secrets_and_denied_files_are_hidden_and_guarded_ones_stay(world, provider):
+@pytest.mark.parametrize("is_trusted", [False, True])  # A trusted thread is loaded writable.
+async def test_secrets_and_denied_files_are_hidden_and_guarded_ones_stay(
+    world, provider, is_trusted
+):
     home = world.root / "[work] home"
     shutil.move(world.home, home)
     world.home, world.codex_home, world.env["HOME"] = home, home / ".codex", str(home)
@@ -103,6 +106,8 @@ async def test_secrets_and_denied_files_are_hidden_and_guarded_ones_stay(world, 
     write(world.project, files | {"tools/bin/lint": "kept"})
     profile = '[permissions.mine]\nextends = ":workspace"\n[permissions.mine.filesystem]\n'
     profile += '"~/.ssh" = "deny"\n"~/.ssh/id" = "read"\n"~/cache" = "write"\n'
+    if is_trusted:
+        profile += trust(world)
     world.configure_codex('default_permissions = "mine" # SECRET', profile)
     env = {"ANTHROPIC_API_KEY": "SECRET", "PATH": f"{world.env['PATH']}:{world.project}/tools/bin"}
     reading = (
@@ -222,13 +227,18 @@ async def test_each_change_applies_to_the_next_turn_and_spares_a_running_one(wor
         assert "kumquat" in json.dumps((await reply()).body)
 
         login("second")
-        use_openai(world, 'developer_instructions = "Say medlar."')
+        top = 'developer_instructions = "Say medlar."\nproject_doc_fallback_filenames = ["TEAM.md"]'
+        use_openai(world, top)
         rule = 'prefix_rule(pattern=["uname"], decision="forbidden")'
         write(world.codex_home, {"rules/a.rules": rule})
         request = await reply("@shell uname")
         assert request.headers["authorization"] == "Bearer second"
         assert "forbids" in request.outputs[0]
         assert seen(world).count("medlar") == 1
+        (world.project / "AGENTS.md").rename(world.project / "TEAM.md")
+        await reply()
+        write(world.project, {"TEAM.md": "Say loquat."})
+        assert "loquat" in json.dumps((await reply()).body)
         (world.project / "gate").touch()
         assert (await finish(bridge, job))["text"] == "Spared"
 

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import trio
 
-from tests.support.codex import ask, commands, finish, native_servers, prompts, running
+from tests.support.codex import ask, commands, finish, native_servers, prompts, running, seen
 from tests.support.world import kill_all, until
 
 ANYTHING = {"type": "custom", "instructions": "Look around"}
@@ -96,6 +96,26 @@ async def test_two_bridges_share_threads_one_writer_at_a_time(world, each_codex)
         fork = await one.call("codex-thread-fork", threadId=job["threadId"])
         await two.call("codex-reply", threadId=fork["thread"]["id"], prompt="It was let go")
     assert "Too soon" not in prompts(world)
+
+
+async def test_a_thread_that_rests_on_one_bridge_sees_what_another_did_to_it(world):
+    async with world.bridge() as one, world.bridge() as two:
+        on = {"threadId": (await one.call("codex", **ask(world)))["threadId"]}
+        await two.call("codex-reply", prompt="The word is kumquat.", **on)
+        await one.call("codex-reply", prompt="Which word?", **on)
+        assert "kumquat" in seen(world)
+        await two.call("codex-goal-set", objective="Reach the summit", **on)
+        world.openai.script.extend(["@final First", "@hang"])
+        reply = await one.call("codex-reply", prompt="Me first", **on)
+        assert (reply.text, "goalJobId" in reply.data) == ("First", True)
+
+
+async def test_a_review_leaves_a_thread_with_subagents_free_for_its_reply(world):
+    async with world.bridge() as bridge:
+        first = await bridge.call("codex", **ask(world, allow_subagents=True))
+        await bridge.call("codex-review", threadId=first["threadId"], target=ANYTHING)
+        reply = await bridge.call("codex-reply", threadId=first["threadId"], prompt="Go on")
+        assert reply.text == "OK"
 
 
 async def test_a_goal_runs_after_the_prompt_as_a_job_that_can_be_stopped(world, each_codex):

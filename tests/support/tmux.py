@@ -43,9 +43,9 @@ class Terminal:
 
     async def submit(self, text):
         """Both clients take an Enter that comes with the text for a part of a paste."""
-        before = (await self.screen()).count(text)
+        before = (await self.screen()).count(text.splitlines()[-1])
         await self.press("-l", "--", text)
-        await self.until(lambda screen: screen.count(text) > before)
+        await self.until(lambda screen: screen.count(text.splitlines()[-1]) > before)
         await self.press("Enter")
 
     async def exit_status(self):

@@ -53,10 +53,6 @@ class CodexAgent(Agent):
         self._servers, self._sidecars, self._threads = servers, sidecars, threads
         self._rejections = login.Rejections()
 
-    async def warm_up(self) -> None:
-        async with self._servers.use() as app:
-            await app.models()
-
     # Turns.
 
     @asynccontextmanager
@@ -84,6 +80,8 @@ class CodexAgent(Agent):
     ) -> AsyncIterator[CodexThread]:
         async with AsyncExitStack() as after_server:
             plan = await after_server.enter_async_context(self._open_plan(terms, origin))
+            if choice.subagents and isinstance(origin, Resume):
+                self._servers.let_go(origin.thread_id)
             connected = self._connect(plan, private=choice.subagents)
             async with connected as app, AsyncExitStack() as after_close:
                 thread = CodexThread(
@@ -183,6 +181,10 @@ class CodexAgent(Agent):
     ) -> AsyncIterator[Command]:
         async with self._open_plan(terms, New()) as plan, self._servers.use() as app:
             await app.unload(thread_id)
+            # Unlike the terminal, a load waits for another bridge on which the thread is resting.
+            async with self._load_idle(plan, choice, Resume(thread_id)) as (loader, _, _):
+                pass
+            await loader.unload(thread_id)
             yield loading.terminal_command(app, plan, choice, thread_id)
             if self._settings.codex_shared_home:
                 with suppress(ToolError):

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -23,7 +24,7 @@ from supervisors import Generation, ProcessTree
 
 READ_TIMEOUT = 30
 QUOTA_TIMEOUT = 2
-REST_SECONDS = 1  # Other bridges cannot continue the thread for this long.
+REST_SECONDS, REST_POLL_SECONDS, MAX_RESTING = 120, 0.1, 8
 UNLOAD_TIMEOUT, UNLOAD_POLL = 15, 0.05
 INTERNAL_ERROR = -32603
 DELTAS = {
@@ -65,6 +66,10 @@ class Loaded:
     temp: Path | None
     rests_until: float = math.inf
     is_leaving: bool = False
+
+    @property
+    def is_resting(self) -> bool:
+        return self.rests_until < math.inf
 
 
 class _Addressed(msgspec.Struct, gc=False):
@@ -192,8 +197,11 @@ class AppServer:
     def _explain(self, refusal: jsonrpc.Fault) -> ToolError:
         said = refusal.message[:1000]
         if STILL_LOADED.search(said):
-            message = "another Codex process has this thread open; close it there and call again"
-            return ToolError("codex_thread_busy", message)
+            return ToolError(
+                "codex_thread_busy",
+                "another Codex process has this thread open; close it there, or resume its client "
+                "if that is suspended, and call again",
+            )
         if change := PROVIDER_CHANGE.search(said):
             return provider_mismatch(*change.groups())
         if BAD_CONFIG.search(said):  # The rest of the message quotes the file.
@@ -256,7 +264,7 @@ class AppServer:
         return loaded
 
     def rest(self, thread_id: str) -> None:
-        """Keep a finished thread for a moment: loading it takes longer than a short turn."""
+        """Keep a finished thread for a reply: loading it takes longer than a short turn."""
         self.loaded[thread_id].rests_until = trio.current_time() + REST_SECONDS
         self._someone_rests.set()
 
@@ -274,15 +282,18 @@ class AppServer:
             return
         raise self.fault("codex_thread_busy", "Codex has not let go of the thread; call again")
 
-    async def let_go_of_resting(self) -> None:
+    async def let_go_of_resting(self, is_wanted_elsewhere: Callable[[str], bool]) -> None:
+        """No other Codex can continue a resting thread, so it rests only while none wants to."""
         while True:
-            soonest = min((each.rests_until for each in self.loaded.values()), default=math.inf)
-            with trio.move_on_at(soonest):
+            ends = {key: each.rests_until for key, each in self.loaded.items() if each.is_resting}
+            if not ends:
+                self._someone_rests = trio.Event()
                 await self._someone_rests.wait()
-            self._someone_rests = trio.Event()
-            for thread_id, loaded in self.loaded.items():
-                if loaded.rests_until <= trio.current_time():
+            for rank, thread_id in enumerate(sorted(ends, key=ends.__getitem__, reverse=True)):
+                is_spare = rank >= MAX_RESTING or ends[thread_id] <= trio.current_time()
+                if is_spare or not self.generation.accepting or is_wanted_elsewhere(thread_id):
                     self.let_go(thread_id)
+            await trio.sleep(REST_POLL_SECONDS)
 
     # Events.
 

@@ -91,6 +91,7 @@ class Config(Struct):
     permissions: dict[str, Profile] = {}
     shell_environment_policy: Environment = field(default_factory=Environment)
     projects: dict[str, Project] = {}
+    project_doc_fallback_filenames: list[str] = []
     project_root_markers: list[str] = field(default_factory=lambda: [".git"])
     mcp_servers: dict[str, Json] = {}
     hooks: Hooks = field(default_factory=Hooks)

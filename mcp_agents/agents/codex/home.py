@@ -131,5 +131,6 @@ def server_fingerprint(user: User) -> object:
 def project_fingerprint(user: User) -> object:
     """It changes with anything of the project's that a loaded thread may have cached."""
     files = [file for folder in user.folders for file in _settings_files(folder / ".codex")]
-    files += [folder / name for folder in user.folders for name in INSTRUCTIONS]
+    instructions = [*INSTRUCTIONS, *user.config.project_doc_fallback_filenames]
+    files += [folder / name for folder in user.folders for name in instructions]
     return list(map(identity_of, [*files, *skill_files(user)]))

@@ -189,7 +189,7 @@ async def open_app_server(
             nursery.start_soon(stderr.drain, app.tree.stderr, "codex app-server")
             nursery.start_soon(_read, app, stderr)
             nursery.start_soon(_watch, app.tree)
-            nursery.start_soon(app.let_go_of_resting)
+            nursery.start_soon(app.let_go_of_resting, context.threads.is_leased_elsewhere)
             with trio.fail_after(settings.init_timeout):
                 await _handshake(app)
             _settle_in(app, start_lock)

@@ -36,6 +36,12 @@ class Plan:
     project_files: object
     overrides: Json
 
+    @property
+    def may_load_writable(self) -> bool:
+        """A writable load makes Codex trust a folder, unless the user has decided on it."""
+        project = self.user.config.projects.get(str(self.terms.cwd))
+        return self.terms.sandbox == "workspace-write" and bool(project and project.trust_level)
+
 
 @asynccontextmanager
 async def open_plan(

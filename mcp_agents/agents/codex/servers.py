@@ -40,6 +40,11 @@ class Servers:
         loaded = self._current and self._current[0].loaded.get(thread_id)
         return loaded.temp if loaded else None
 
+    def let_go(self, thread_id: str) -> None:
+        """Free a thread that may be resting on the shared server, for a private one to load."""
+        if self._current:
+            self._current[0].let_go(thread_id)
+
     @asynccontextmanager
     async def use(self) -> AsyncIterator[AppServer]:
         """The shared server, for what loads no thread."""

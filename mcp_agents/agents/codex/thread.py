@@ -111,6 +111,8 @@ class CodexThread:
         self._request = loading.load_request(self.app, self._plan, choice, self._approvals.policy)
         config = self._request["config"]
         config["features.default_mode_request_user_input"] = self._host.can_ask
+        if self._plan.may_load_writable:  # A later switch makes Codex read its instructions again.
+            self._request["permissions"] = self._plan.confinement.running
         reviewer, allowed = self._plan.user.config.review_model, settings.allowed_models
         was_named = choice.model and not isinstance(origin, Resume)
         if reviewer and (was_named or (allowed and reviewer not in allowed)):
@@ -137,6 +139,8 @@ class CodexThread:
 
     async def _load(self) -> Loaded:
         app, plan = self.app, self._plan
+        if plan.may_load_writable:
+            await self._hold_guarded_paths()
         if not (loaded := app.take_over(self.id, (self._request, plan.project_files))):
             await app.unload(self.id)  # A thread that is still loaded would ignore the settings.
             loaded = await loading.load(app, plan, self._origin, self._request)
@@ -149,6 +153,10 @@ class CodexThread:
         )
         self._configured = Configured(model=model, effort=effort, network=plan.confinement.network)
         return loaded
+
+    async def _hold_guarded_paths(self) -> None:
+        """For just before Codex first uses the writable profile."""
+        await trio.to_thread.run_sync(self._plan.confinement.hold_guarded_paths, self.placeholders)
 
     # The turn.
 
@@ -166,14 +174,13 @@ class CodexThread:
             await self._load()
         await self.goal.before(prompt)
         await loading.renew_instructions(self._context, self.app, self._plan, self._origin, self.id)
-        confined = self._plan.confinement
-        if confined.roots or confined.guarded:
-            await trio.to_thread.run_sync(confined.hold_guarded_paths, self.placeholders)
+        profile = None
+        if self._request["permissions"] != self._plan.confinement.running:
+            await self._hold_guarded_paths()
+            profile = self._plan.confinement.running
         strict = None
         if prompt.schema is not None:
             strict = await trio.to_thread.run_sync(schemas.strict_form, prompt.schema)
-        # Naming the profile that the thread was loaded with would only cost time.
-        profile = None if confined.running == confined.reading else confined.running
         parts = _input(prompt, is_schema_enforced=strict is not None)
         await self._begin("turn/start", input=parts, permissions=profile, outputSchema=strict)
         await self.goal.after(prompt)
@@ -340,10 +347,12 @@ class CodexThread:
             return
         if self._was_stopped or session.used_tools:
             await request("thread/backgroundTerminals/clean")
-        is_shared = self._context.settings.codex_shared_home
-        if is_shared:
+        settings = self._context.settings
+        if settings.codex_shared_home:
             await loading.leave_resumable(self.app, self._plan, self.id)
-        if self._was_stopped or session.had_goal or is_shared:
+        # The user's own Codex takes no lease, and a loaded thread keeps its MCP servers running.
+        may_rest = not (settings.codex_shared_home or settings.mcp_servers)
+        if self._was_stopped or session.had_goal or not may_rest:
             self.app.let_go(self.id)
         else:
             self.app.rest(self.id)
