@@ -30,7 +30,8 @@ class KnownThreads(Protocol):
     def lease(self, thread_id: str) -> AbstractAsyncContextManager[None]:
         """Be the thread's one writer. Raises `ToolError` if it has another."""
 
-    def is_leased_elsewhere(self, thread_id: str) -> bool: ...
+    def is_leased_elsewhere(self, thread_id: str) -> bool:
+        """Whether another runtime is the thread's writer."""
 
     def forget(self, thread_id: str) -> None: ...
 
@@ -97,7 +98,7 @@ class Prompt(Struct, frozen=True, kw_only=True):
     images: list[str] = []  # These are real paths of files that the turn may read.
     schema: Json | None = None  # The answer's text must be JSON that fits. The bridge checks it.
     review: ReviewTarget | None = None  # With this, `text` is only the caller's concern, if any.
-    quotes_files: bool = False  # The CLI must then take no `@path` in it for a file to attach.
+    quotes_files: bool = False  # The text quotes files, so the CLI must not expand an `@path`.
     goal: str | None = None  # None keeps the thread's goal, and "" clears it.
     resumes_goal: bool = False  # The bridge paused the thread's goal to let this prompt go first.
 
@@ -111,11 +112,11 @@ class Host(Protocol):
 
     @property
     def is_background(self) -> bool:
-        """Whether the caller is free meanwhile, and so can answer a question asked in passing."""
+        """Whether the turn is a job, whose caller can answer while the agent works on."""
 
     @property
     def seconds_left(self) -> float:
-        """Until the turn is stopped."""
+        """The time that is left until the turn is stopped."""
 
     def emit(self, event: Event) -> None:
         """It is synchronous, so that a flood of events stays cheap."""

@@ -36,7 +36,7 @@ class Cli(trio.abc.ReceiveStream):
         await self._tree.stdout.aclose()
 
     async def exit_status(self) -> int | None:
-        """For after its last output. None if it does not exit; leaving the block then ends it."""
+        """Call this after the CLI's last output. Returns None if it does not exit in time."""
         status = None
         with trio.move_on_after(GRACE):
             status = await self._tree.wait()

@@ -45,7 +45,10 @@ def _translate(part: str) -> str:
         return "[^/]"
     if part.startswith("[") and len(part) > 1:
         negated = part[1] in "!^"
-        members = re.escape(part[2:-1] if negated else part[1:-1]).replace(r"\-", "-")
+        members = ""
+        for low, high in re.findall("(?s)(.)(?:-(.))?", part[2:-1] if negated else part[1:-1]):
+            # To git, a range that runs backwards has only its first character.
+            members += re.escape(low) + (f"-{re.escape(high)}" if high > low else "")
         return f"[^/{members}]" if negated else f"[{members}]"
     return re.escape(part[-1])
 
@@ -94,7 +97,7 @@ class Terms(Struct, frozen=True, kw_only=True):
         return not any(denial.covers(each) for each in spellings for denial in self.denials)
 
     def command_variables(self, own: Mapping[str, object]) -> dict[str, str]:
-        """What commands get on top of the variables that the user gives them, which are `own`."""
+        """The variables that the bridge sets for commands. `own` has those that the user sets."""
         if self.sandbox != "read-only":
             return dict(self.environment)
         # These tools can fail when their cache in the project cannot be written.

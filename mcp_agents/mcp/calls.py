@@ -114,7 +114,7 @@ async def run_in_background(
 async def _caller_to_wake(
     runtime: Runtime, turn: TurnRequest, call: Call
 ) -> tuple[notify.Caller | None, str]:
-    """With it comes what the start's result says of that."""
+    """Also returns the sentence with which the start's result says whether it will be woken."""
     workspaces = runtime.project.root.path, Path(turn.cwd or runtime.project.root.path)
     try:
         caller = await trio.to_thread.run_sync(notify.find_caller, call.meta, *workspaces)

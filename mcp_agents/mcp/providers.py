@@ -47,7 +47,7 @@ PING = Tool("ping", "Check that the bridge answers. Starts no agent.", "reads", 
 
 
 def _generated(driver: Driver, *, has_archive: bool = False) -> Tools:
-    """All but the tools that take a prompt for a thread."""
+    """The tools that follow from the capabilities, but for those that take a prompt."""
     name, able = driver.name, driver.capabilities
     tools = [*collecting_tools(name), *job_tools(name), steering_tools.peek_tool(name)]
     tools += review_tools(driver)

@@ -7,6 +7,7 @@ from trio.testing import memory_stream_one_way_pair
 
 from mcp_agents import jsonl
 from mcp_agents.agents.codex import app_server
+from mcp_agents.agents.codex.loaded import Loaded
 from supervisors import Generation
 
 
@@ -19,19 +20,20 @@ def app(monkeypatch):
 
 async def test_a_thread_rests_until_it_is_old_crowded_out_or_wanted(app, autojump_clock, nursery):
     def resting():
-        return "".join(name for name, loaded in app.loaded.items() if not loaded.is_leaving)
+        return "".join(name for name, each in app.loaded.by_id.items() if not each.is_leaving)
 
     async def finish_turns_on(names):
         for name in names:
-            app.loaded[name] = app_server.Loaded("request", {}, None)
-            app.rest(name)
+            app.loaded.by_id[name] = Loaded("request", {}, None)
+            app.loaded.rest(name)
             await trio.sleep(1)
 
     wanted = set()
-    nursery.start_soon(app.let_go_of_resting, wanted.__contains__)
+    nursery.start_soon(app.end_rests, mock.Mock(is_leased_elsewhere=wanted.__contains__))
     await finish_turns_on("abcdefghi")
     assert resting() == "bcdefghi"
-    assert app.take_over("b", "request") and not app.take_over("c", "another request")
+    assert app.loaded.take_over("b", "request")
+    assert not app.loaded.take_over("c", "another request")
     wanted.update("bd")
     await trio.sleep(0.15)
     assert resting() == "bcefghi"

@@ -98,7 +98,7 @@ def test_a_goals_turns_are_booked_to_its_own_job():
     session.spend(20)
     session.answer("Second")
     session.send("thread/goal/updated", goal={"status": "complete"})
-    assert (session.take(), session.goes_on) == ([], True)
+    assert (session.take(), session.goal_goes_on) == ([], True)
     session.pursue()
     spent, partial = session.take()
     assert (spent.usage.total_tokens, partial.text) == (10, "Second")
@@ -170,3 +170,9 @@ def test_a_turn_ends_once_with_the_last_final_answer_before_that(events):
     assert state.answer == ((finals or said)[-1].text if said else "")
     assert state.ending == (events[ends[0]].turn.status if ends else None)
     assert (turn.error_of(state, []) is None) == (state.ending == "completed")
+
+
+def test_a_sleep_is_a_step_and_so_no_silence():
+    session = Driven()
+    session.item("started", "sleep")
+    assert [type(event) for event in session.take()] == [events.StepStarted]

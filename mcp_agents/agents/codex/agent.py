@@ -22,7 +22,17 @@ from mcp_agents.agents.api import (
     ThreadQuery,
     TurnPage,
 )
-from mcp_agents.agents.codex import history, launch, left_out, loading, login, models, policy, user
+from mcp_agents.agents.codex import (
+    history,
+    launch,
+    left_out,
+    loading,
+    login,
+    models,
+    policy,
+    rules,
+    user,
+)
 from mcp_agents.agents.codex.app_server import AppServer, ServerFault
 from mcp_agents.agents.codex.config import unavailable
 from mcp_agents.agents.codex.home import scratch_root
@@ -78,6 +88,7 @@ class CodexAgent(Agent):
     async def _open_thread(
         self, terms: Terms, choice: Choice, origin: Origin, host: Host
     ) -> AsyncIterator[CodexThread]:
+        # The plan outlives the server's use, and the share outlives the thread's closing.
         async with AsyncExitStack() as after_server:
             plan = await after_server.enter_async_context(self._open_plan(terms, origin))
             if choice.subagents and isinstance(origin, Resume):
@@ -89,14 +100,14 @@ class CodexAgent(Agent):
                 )
                 self._threads.append(thread)
                 after_server.push_async_callback(self._forget, thread)
-                app.sole_user = thread if choice.subagents else None
+                app.only_listener = thread if choice.subagents else None
                 try:
                     if isinstance(origin, Resume):
                         await thread.open(choice, origin)
                     else:
                         kept = await thread.open(await self._choose(app, plan, choice), origin)
                         await host.bind(thread.id, kept)
-                    # Codex misses a daemon, and a sandbox that it killed during its set-up.
+                    # Codex's own clean-up misses daemons and half-started sandboxes.
                     share = app.tree.open_share("CODEX_THREAD_ID", thread.id)
                     await after_close.enter_async_context(share)
                     yield thread
@@ -104,7 +115,7 @@ class CodexAgent(Agent):
                     await thread.close()
 
     async def _forget(self, thread: CodexThread) -> None:
-        """For when the thread's server has been given back, which may be what ends it."""
+        """Runs after the server has been given back, because a retired server ends only then."""
         generation = thread.app.generation
         with trio.CancelScope(shield=True):
             if thread.needs_server_ended or generation.closing:
@@ -127,11 +138,12 @@ class CodexAgent(Agent):
         """A server on which a thread may be loaded under this plan."""
         self._rejections.check(plan.user)
         login.check_provider_key(plan.user)
+        await rules.check(plan.user)
         confined = plan.confinement
         async with self._servers.use_for_thread(confined.profiles, private=private) as app:
             app.check_home()
             if not app.signed_in:
-                app.generation.retire()  # The next one looks again, in the keyring too.
+                app.generation.retire()  # A new server checks the login again, in the keyring too.
                 raise login.signed_out(plan.user, has_own_home=app.home != plan.user.home)
             profiles = {confined.reading, confined.running}
             policy.check_sandbox(plan.terms.sandbox, profiles, app.requirements)
@@ -157,7 +169,7 @@ class CodexAgent(Agent):
             try:
                 yield app, request, reply
             finally:
-                app.let_go(reply["thread"]["id"])
+                app.loaded.let_go(reply["thread"]["id"])
 
     async def inspect(self, terms: Terms, choice: Choice) -> Inspection:
         async with (
@@ -262,7 +274,7 @@ class CodexAgent(Agent):
             (await self._change_at_rest(method, thread_id, {})).get("thread") or {}
         )
 
-    # Goals. As `fields`, None clears the goal.
+    # Goals. Where `fields` is None, the goal is cleared.
 
     async def get_goal(self, thread_id: str) -> Json | None:
         async with self._servers.use() as app:

@@ -1,10 +1,7 @@
 """One running App Server: requests with their failure rules, and events routed by thread."""
 
-import math
 import re
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,9 +10,11 @@ import tenacity
 import trio
 
 from mcp_agents import jsonl, jsonrpc
+from mcp_agents.agents.api import KnownThreads
 from mcp_agents.agents.codex import login
 from mcp_agents.agents.codex.config import unavailable
 from mcp_agents.agents.codex.home import identity_of
+from mcp_agents.agents.codex.loaded import LoadedThreads
 from mcp_agents.agents.codex.user import User
 from mcp_agents.errors import ToolError
 from mcp_agents.jsonl import Json
@@ -24,7 +23,6 @@ from supervisors import Generation, ProcessTree
 
 READ_TIMEOUT = 30
 QUOTA_TIMEOUT = 2
-REST_SECONDS, REST_POLL_SECONDS, MAX_RESTING = 120, 0.1, 8
 UNLOAD_TIMEOUT, UNLOAD_POLL = 15, 0.05
 INTERNAL_ERROR = -32603
 DELTAS = {
@@ -57,21 +55,6 @@ class ServerFault(ToolError):
     """This server has gone bad and has been retired. A new one may do better."""
 
 
-@dataclass
-class Loaded:
-    """A thread that this server has locked: it is in use, then rests, and then is leaving."""
-
-    request: object  # Only a turn that would load it with an equal request may take it over.
-    reply: Json
-    temp: Path | None
-    rests_until: float = math.inf
-    is_leaving: bool = False
-
-    @property
-    def is_resting(self) -> bool:
-        return self.rests_until < math.inf
-
-
 class _Addressed(msgspec.Struct, gc=False):
     threadId: str | None = None
 
@@ -100,7 +83,8 @@ def _still_loaded(error: BaseException) -> bool:
 
 
 class AppServer:
-    tree: ProcessTree  # These two are set once it has been started.
+    # `launch` sets these two when it starts the process.
+    tree: ProcessTree
     tools: Path
 
     def __init__(self, generation: Generation, settings: Settings, user: User, home: Path) -> None:
@@ -116,14 +100,13 @@ class AppServer:
         self.signed_in = True
         self.peer = jsonrpc.Peer()
         self.listeners: dict[str, Listener] = {}
-        self.sole_user: Listener | None = None  # It gets its subagents' events too.
-        self.loaded: dict[str, Loaded] = {}
+        self.only_listener: Listener | None = None  # It gets its subagents' events too.
+        self.loaded = LoadedThreads(self.peer)
         self._settings = settings
         self._needed_files: dict[Path, object] = {}
         self._rate_limits: dict[str, Json] = {}
         self._unclaimed: deque[tuple[str, jsonrpc.Frame]] = deque(maxlen=256)
         self._last_delta = 0, ""
-        self._someone_rests = trio.Event()
         self._models: list[Json] | None = None
 
     def depend_on(self, *files: Path) -> None:
@@ -167,7 +150,8 @@ class AppServer:
         if not pending.settled.is_set():
             self.generation.stop()
             raise outcome_unknown()
-        with trio.CancelScope(shield=True):  # The cancel is felt at the caller's next await.
+        # The caller must get the answer. A pending cancel takes effect at its next await.
+        with trio.CancelScope(shield=True):
             return await self.answer_to(pending, changes=True)
 
     async def change_once_unloaded(self, method: str, **params: object) -> Any:
@@ -225,7 +209,8 @@ class AppServer:
         )
         if key := self.user.api_key:
             await self.change("account/login/start", type="apiKey", apiKey=key)
-        elif self.login is None or is_restricted:  # Asking costs a login a trip to the backend.
+        elif self.login is None or is_restricted:
+            # With a ChatGPT login this request goes to OpenAI, so it is made only when needed.
             try:
                 account = await self.read("account/read")
             except ToolError:
@@ -255,50 +240,26 @@ class AppServer:
 
     # Loaded threads.
 
-    def take_over(self, thread_id: str, request: object) -> Loaded | None:
-        """The thread, if it is resting and was loaded just as it would be now."""
-        loaded = self.loaded.get(thread_id)
-        if not loaded or loaded.is_leaving or loaded.request != request:
-            return None
-        loaded.rests_until = math.inf
-        return loaded
-
-    def rest(self, thread_id: str) -> None:
-        """Keep a finished thread for a reply: loading it takes longer than a short turn."""
-        self.loaded[thread_id].rests_until = trio.current_time() + REST_SECONDS
-        self._someone_rests.set()
-
-    def let_go(self, thread_id: str) -> None:
-        """Have a thread that runs no turn unloaded."""
-        if (loaded := self.loaded.get(thread_id)) and not loaded.is_leaving:
-            loaded.is_leaving, loaded.rests_until = True, math.inf
-            self.peer.request("thread/unsubscribe", {"threadId": thread_id})
-
     async def unload(self, thread_id: str) -> None:
-        self.let_go(thread_id)
+        self.loaded.let_go(thread_id)
         with trio.move_on_after(UNLOAD_TIMEOUT):
-            while thread_id in self.loaded and not self.peer.closed:
+            while thread_id in self.loaded.by_id and not self.peer.closed:
                 await trio.sleep(UNLOAD_POLL / 10)
             return
         raise self.fault("codex_thread_busy", "Codex has not let go of the thread; call again")
 
-    async def let_go_of_resting(self, is_wanted_elsewhere: Callable[[str], bool]) -> None:
-        """No other Codex can continue a resting thread, so it rests only while none wants to."""
-        while True:
-            ends = {key: each.rests_until for key, each in self.loaded.items() if each.is_resting}
-            if not ends:
-                self._someone_rests = trio.Event()
-                await self._someone_rests.wait()
-            for rank, thread_id in enumerate(sorted(ends, key=ends.__getitem__, reverse=True)):
-                is_spare = rank >= MAX_RESTING or ends[thread_id] <= trio.current_time()
-                if is_spare or not self.generation.accepting or is_wanted_elsewhere(thread_id):
-                    self.let_go(thread_id)
-            await trio.sleep(REST_POLL_SECONDS)
+    async def end_rests(self, threads: KnownThreads) -> None:
+        """The threads of a retired server are wanted by the one that follows it."""
+        await self.loaded.end_rests(
+            lambda thread_id: (
+                not self.generation.accepting or threads.is_leased_elsewhere(thread_id)
+            )
+        )
 
     # Events.
 
     def listen(self, thread_id: str, listener: Listener) -> None:
-        """News of a new thread's MCP servers can come before its id does."""
+        """Route the thread's events to `listener`, with those that came before its id was known."""
         self.listeners[thread_id] = listener
         for early in [each for each in self._unclaimed if each[0] == thread_id]:
             self._unclaimed.remove(early)
@@ -319,10 +280,8 @@ class AppServer:
                 return
             self._last_delta = delta
         if frame.method in ("thread/closed", "thread/archived"):
-            # News of an earlier unloading can come after the thread has been loaded again.
-            if thread_id in self.loaded and self.loaded[thread_id].is_leaving:
-                del self.loaded[thread_id]
-        elif listener := self.listeners.get(thread_id) or (thread_id and self.sole_user):
+            self.loaded.note_closed(thread_id)
+        elif listener := self.listeners.get(thread_id) or (thread_id and self.only_listener):
             listener.on_frame(frame, thread_id)
         elif frame.id is not None:
             self.refuse(frame.id)

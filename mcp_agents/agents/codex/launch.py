@@ -183,16 +183,16 @@ async def open_app_server(
                     locks=[context.presence.lock, *start_lock],
                 )
             )
-            stack.push_async_callback(_let_exit, app)
+            stack.push_async_callback(_wait_for_polite_exit, app)
             nursery = await stack.enter_async_context(open_companions())
             nursery.start_soon(app.peer.outbox.drain, app.tree.stdin)
             nursery.start_soon(stderr.drain, app.tree.stderr, "codex app-server")
             nursery.start_soon(_read, app, stderr)
             nursery.start_soon(_watch, app.tree)
-            nursery.start_soon(app.let_go_of_resting, context.threads.is_leased_elsewhere)
+            nursery.start_soon(app.end_rests, context.threads)
             with trio.fail_after(settings.init_timeout):
                 await _handshake(app)
-            _settle_in(app, start_lock)
+            _finish_start(app, start_lock)
             await app.learn_settings()
             await app.sign_in()
             started = True
@@ -215,7 +215,7 @@ async def open_app_server(
         raise await _diagnose(failure, app.exit_status, stderr) from None
 
 
-def _settle_in(app: AppServer, start_lock: list[int]) -> None:
+def _finish_start(app: AppServer, start_lock: list[int]) -> None:
     try:
         if program := tools.fill(app.tools, app.home, app.version):
             app.depend_on(program, app.tools / "apply_patch")
@@ -228,7 +228,7 @@ def _settle_in(app: AppServer, start_lock: list[int]) -> None:
         raise state_unavailable("codex", error) from None
 
 
-async def _let_exit(app: AppServer) -> None:
+async def _wait_for_polite_exit(app: AppServer) -> None:
     """An idle server exits at the end of its input, and finishes its writes first."""
     app.tree.stdin.close()
     with trio.move_on_after(0 if app.listeners else 0.25, shield=True):

@@ -12,9 +12,10 @@ import trio
 from mcp_agents import state
 from mcp_agents.agents.api import Choice, Command, Context, Fork, New, Origin
 from mcp_agents.agents.codex import confinement, launch, left_out, policy
-from mcp_agents.agents.codex.app_server import AppServer, Loaded, provider_mismatch
+from mcp_agents.agents.codex.app_server import AppServer, provider_mismatch
 from mcp_agents.agents.codex.confinement import Confinement
 from mcp_agents.agents.codex.home import guard_files, project_fingerprint, scratch_root
+from mcp_agents.agents.codex.loaded import Loaded
 from mcp_agents.agents.codex.user import User
 from mcp_agents.agents.codex.user import read as read_user
 from mcp_agents.agents.terms import Terms
@@ -22,7 +23,7 @@ from mcp_agents.errors import ToolError, state_unavailable
 from mcp_agents.jsonl import Json
 from mcp_agents.settings import Settings
 
-HAS_DAEMON = (0, 177)
+FIRST_WITH_DAEMON = (0, 177)
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,8 @@ def thread_config(plan: Plan, choice: Choice, tools: Path) -> Json:
         "agents.enabled": choice.subagents,
         "features.multi_agent": choice.subagents,
     }
+    if not choice.subagents:  # This feature brings subagents whatever `agents.enabled` says.
+        config["features.multi_agent_v2"] = False
     if choice.effort:
         config["model_reasoning_effort"] = choice.effort
     return config
@@ -123,7 +126,7 @@ def load_request(app: AppServer, plan: Plan, choice: Choice, approval_policy: st
     return {
         "cwd": str(plan.terms.cwd),
         "model": choice.model,
-        # Without a model of ours, a provider would make Codex forget the thread's own.
+        # Codex forgets the thread's model if it is given a provider and no model.
         "modelProvider": app.provider if choice.model else None,
         "permissions": plan.confinement.reading,
         "approvalPolicy": approval_policy,
@@ -141,8 +144,9 @@ async def load(app: AppServer, plan: Plan, origin: Origin, request: Json, **more
     reply = await app.change_once_unloaded(method, **request, **more)
     if not (thread_id := (reply.get("thread") or {}).get("id")):
         raise app.fault("codex_protocol_error", "Codex named no thread; update mcp-agents")
-    app.loaded[thread_id] = Loaded((request, plan.project_files), reply, plan.confinement.temp)
-    return app.loaded[thread_id]
+    loaded = Loaded((request, plan.project_files), reply, plan.confinement.temp)
+    app.loaded.by_id[thread_id] = loaded
+    return loaded
 
 
 def check(app: AppServer, plan: Plan, request: Json, reply: Json) -> None:
@@ -174,7 +178,7 @@ def terminal_command(app: AppServer, plan: Plan, choice: Choice, thread_id: str)
     if choice.model:
         config["model"] = choice.model
     argv = ["codex", "resume", "--cd", str(plan.terms.cwd), *launch.as_arguments(config)]
-    if app.version >= HAS_DAEMON:  # A daemon would keep the thread, and outlive the lease.
+    if app.version >= FIRST_WITH_DAEMON:  # A daemon would keep the thread, and outlive the lease.
         argv.append("--no-daemon")
     env = launch.environment(plan.user, app.home, app.tools)
     if "NO_COLOR" not in os.environ:

@@ -25,7 +25,7 @@ from supervisors import Generation, OnDemand, Supervisor, TooManyFailures, open_
 
 # An older Codex keeps a finished thread locked for half an hour, and knows only the permission
 # profiles that it was started with.
-CAN_BE_SHARED = (0, 177)
+FIRST_TO_BE_SHARED = (0, 177)
 
 
 class Servers:
@@ -37,13 +37,13 @@ class Servers:
 
     def temp_of(self, thread_id: str) -> Path | None:
         """The temporary folder that a resting thread was loaded with."""
-        loaded = self._current and self._current[0].loaded.get(thread_id)
+        loaded = self._current and self._current[0].loaded.by_id.get(thread_id)
         return loaded.temp if loaded else None
 
     def let_go(self, thread_id: str) -> None:
         """Free a thread that may be resting on the shared server, for a private one to load."""
         if self._current:
-            self._current[0].let_go(thread_id)
+            self._current[0].loaded.let_go(thread_id)
 
     @asynccontextmanager
     async def use(self) -> AsyncIterator[AppServer]:
@@ -82,7 +82,7 @@ class Servers:
     @asynccontextmanager
     async def _open(self, profiles: Json, generation: Generation) -> AsyncIterator[AppServer]:
         async with open_app_server(self._context, generation, user.read(), profiles) as app:
-            self._can_share = app.version >= CAN_BE_SHARED
+            self._can_share = app.version >= FIRST_TO_BE_SHARED
             self._sidecars.note_server(app.tree.pid, generation.number)
             yield app
 

@@ -22,7 +22,7 @@ from mcp_agents.jsonl import Json
 
 UNREADABLE = (msgspec.DecodeError, LookupError, TypeError)
 NOT_ACTIVITY = ("error", "warning")  # Codex retries an unreachable model for ever.
-STEPS = ("commandExecution", "fileChange", "mcpToolCall")
+STEPS = ("commandExecution", "fileChange", "mcpToolCall", "sleep")
 TALK = ("userMessage", "reasoning", "agentMessage")
 TOKENS = (
     "inputTokens",
@@ -52,7 +52,7 @@ class Session:
         self.goal_active = self.had_goal = False
         self.used_tools = False
         self.is_unsaved = False
-        self.commands: set[str] = set()  # These have not exited.
+        self.running_commands: set[str] = set()
         self.requests: deque[Request] = deque()
         self.open_requests: set[jsonrpc.RequestId] = set()
         self.questions: deque[list[Question]] = deque()
@@ -83,7 +83,7 @@ class Session:
         return self.turn.id if self.turn else None
 
     @property
-    def goes_on(self) -> bool:
+    def goal_goes_on(self) -> bool:
         """Whether the goal has started, or will start, a turn that nobody has waited for."""
         return bool(self.goal_active or self.turn or self.finished)
 
@@ -133,10 +133,10 @@ class Session:
             found.append("an action was declined, and did not run")
         elif self._declined:
             found.append(f"{self._declined} actions were declined, and did not run")
-        if self.commands and not self.goes_on:
+        if self.running_commands and not self.goal_goes_on:
             found.append(
-                f"{len(self.commands)} command(s) were still running when the turn ended, and "
-                "were stopped; a server does not outlive its turn"
+                f"{len(self.running_commands)} command(s) were still running when the turn ended, "
+                "and were stopped; a server does not outlive its turn"
             )
         self._declined = 0
         return found
@@ -175,7 +175,7 @@ class Session:
 
     def _on_event(self, event: turn.Event) -> None:
         if isinstance(event, turn.ItemCompleted):
-            self.commands.discard(event.item.id)
+            self.running_commands.discard(event.item.id)
         if self.turn is None and not isinstance(event, turn.TurnStarted):
             return  # It is about a command that has outlived its turn.
         self.turn = current = turn.advance(self.turn or Turn(), event)
@@ -196,6 +196,9 @@ class Session:
 
     def _on_turn_completed(self, ended: Turn) -> None:
         self._end_steps()
+        if ended.hook_refusal and ended.answer:
+            text = f"one of the user's hooks refused a steer ({ended.hook_refusal})"
+            self._emit(events.Warned(text))
         if not self.failure:  # After a failure, such as a lost message, its answer may be wrong.
             self.finished.append(ended)
         self.turn = None
@@ -211,7 +214,7 @@ class Session:
         else:
             self.used_tools = True
         if item.type == "commandExecution":
-            self.commands.add(item.id)
+            self.running_commands.add(item.id)
         if item.changes:
             self._edits[item.id] = item.changes
         if label and item.type in STEPS:

@@ -22,8 +22,9 @@ from mcp_agents.agents.api import (
     TurnNotActive,
 )
 from mcp_agents.agents.codex import loading, models, policy, requests, review, schemas, turn
-from mcp_agents.agents.codex.app_server import AppServer, Loaded, outcome_unknown
+from mcp_agents.agents.codex.app_server import AppServer, outcome_unknown
 from mcp_agents.agents.codex.goal import Goal
+from mcp_agents.agents.codex.loaded import Loaded
 from mcp_agents.agents.codex.loading import Plan
 from mcp_agents.agents.codex.login import Rejections
 from mcp_agents.agents.codex.session import UNREADABLE, Session, unreadable
@@ -53,7 +54,7 @@ class CodexThread:
         self.placeholders = ExitStack()
         self.needs_server_ended = True
         self._is_review = False
-        self._was_stopped = True  # It stays so until all that was asked for has ended by itself.
+        self._was_stopped = True  # This is cleared only when the work ends by itself.
         self._context, self._plan, self._host = context, plan, host
         self._sidecars, self._rejections = sidecars, rejections
         self._approvals = policy.approvals(
@@ -127,7 +128,7 @@ class CodexThread:
         kept = Choice(
             model=reply["model"], effort=reply.get("reasoningEffort"), subagents=choice.subagents
         )
-        # A reply will name the model and the effort, and must still find the thread as it needs it.
+        # A reply names the model and the effort, and takes over only a thread of an equal request.
         self._request |= {"model": kept.model, "modelProvider": self.app.provider}
         if kept.effort:
             config["model_reasoning_effort"] = kept.effort
@@ -141,7 +142,7 @@ class CodexThread:
         app, plan = self.app, self._plan
         if plan.may_load_writable:
             await self._hold_guarded_paths()
-        if not (loaded := app.take_over(self.id, (self._request, plan.project_files))):
+        if not (loaded := app.loaded.take_over(self.id, (self._request, plan.project_files))):
             await app.unload(self.id)  # A thread that is still loaded would ignore the settings.
             loaded = await loading.load(app, plan, self._origin, self._request)
             self._attach(loaded.reply["thread"]["id"])
@@ -183,12 +184,14 @@ class CodexThread:
             strict = await trio.to_thread.run_sync(schemas.strict_form, prompt.schema)
         parts = _input(prompt, is_schema_enforced=strict is not None)
         await self._begin("turn/start", input=parts, permissions=profile, outputSchema=strict)
-        await self.goal.after(prompt)
-        self._accept()
+        try:
+            await self.goal.after(prompt)
+        finally:  # The prompt is running, so a failure here must not have the thread forgotten.
+            self._accept()
         text = await self._text_of(await self._next_turn())
         if strict and prompt.schema:
             text = await trio.to_thread.run_sync(schemas.restore, prompt.schema, text)
-        return Answer(text, pursue_goal=self._pursue_goal if self.session.goes_on else None)
+        return Answer(text, pursue_goal=self._pursue_goal if self.session.goal_goes_on else None)
 
     async def _review(self, target: ReviewTarget, focus: str) -> Answer:
         self._is_review, self.session.follows_goal = True, False
@@ -245,7 +248,7 @@ class CodexThread:
                 while session.requests:
                     nursery.start_soon(self._settle, session.requests.popleft())
                 while session.questions and self._host.is_background:
-                    nursery.start_soon(self._offer, session.questions.popleft())
+                    nursery.start_soon(self._relay_questions, session.questions.popleft())
                 with trio.move_on_at(deadline if outcome == "for_goal" else math.inf) as wait:
                     await self._news.wait()
                 if wait.cancelled_caught and not session.turn:
@@ -289,7 +292,7 @@ class CodexThread:
             del self._asking[request.id]
             self.session.close_request(request.id)
 
-    async def _offer(self, questions: list[Question]) -> None:
+    async def _relay_questions(self, questions: list[Question]) -> None:
         """Questions answered in time steer the turn. The others go out with its result."""
         asked = requests.as_interaction(questions, self.session.turn_id, pauses_agent=False)
         with suppress(ToolError, TurnNotActive):
@@ -353,9 +356,9 @@ class CodexThread:
         # The user's own Codex takes no lease, and a loaded thread keeps its MCP servers running.
         may_rest = not (settings.codex_shared_home or settings.mcp_servers)
         if self._was_stopped or session.had_goal or not may_rest:
-            self.app.let_go(self.id)
+            self.app.loaded.let_go(self.id)
         else:
-            self.app.rest(self.id)
+            self.app.loaded.rest(self.id)
 
 
 def _input(prompt: Prompt, *, is_schema_enforced: bool) -> list[Json]:
