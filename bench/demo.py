@@ -12,7 +12,7 @@ from tests.support.reviews import claude_finds, codex_finds, found
 from tests.support.scripted_anthropic import ECHO, call
 from tests.support.world import CLAUDE, CODEX, open_world
 
-PATIENCE = 90
+TIMEOUT_SECONDS = 90
 FILE, CONTENT = "greeting.txt", "Hello from Codex"
 TASK = f"Create {FILE} with a greeting."
 QUESTION = f"What do you think of {FILE}?"
@@ -41,23 +41,23 @@ def register_with_codex(world):
     )
 
 
-async def run_client(world, *argv):
-    """What the CLI printed."""
-    with trio.move_on_after(PATIENCE):
+async def run_program(world, *argv):
+    """Returns what the program printed on stdout."""
+    with trio.move_on_after(TIMEOUT_SECONDS):
         done = await world.run(*argv)
         if done.returncode:
             raise Failed(f"{argv[0]} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
         return done.stdout.strip()
-    raise Failed(f"{argv[0]} did not finish within {PATIENCE} s")
+    raise Failed(f"{argv[0]} did not finish within {TIMEOUT_SECONDS} s")
 
 
 async def run_claude(world, prompt):
     flags = ["--mcp-config", ".mcp.json", "--allowedTools", "mcp__codex__codex"]
-    return await run_client(world, "claude", "-p", prompt, *flags)
+    return await run_program(world, "claude", "-p", prompt, *flags)
 
 
 async def run_codex(world, prompt):
-    return await run_client(world, "codex", "exec", prompt)
+    return await run_program(world, "codex", "exec", prompt)
 
 
 async def claude_asks_codex(world):
@@ -91,15 +91,12 @@ async def codex_asks_claude(world):
 
 
 async def type_in(world, *arguments):
-    """Run one of the bridge's commands and show it. Returns its stdout and its stderr."""
-    print(f"\n   $ mcp-agents {shlex.join(arguments)}", flush=True)
-    with trio.move_on_after(PATIENCE):
-        done = await world.run("mcp-agents", *arguments, env={"COLUMNS": "77"})
-        if done.returncode:
-            raise Failed(f"it exited with {done.returncode}:\n{done.stdout}{done.stderr}")
-        print(textwrap.indent(done.stdout.rstrip(), "   "))
-        return done.stdout, done.stderr
-    raise Failed(f"it did not finish within {PATIENCE} s")
+    """Run one of the bridge's commands. Prints and returns what a terminal would show."""
+    command = shlex.join(["mcp-agents", *arguments])
+    print(f"\n   $ {command}", flush=True)
+    shown = await run_program(world, "sh", "-c", f"COLUMNS=77 {command} 2>&1")
+    print(textwrap.indent(shown, "   "))
+    return shown
 
 
 def expect(holds, otherwise):
@@ -115,15 +112,15 @@ async def review_fix_and_undo(world):
     rounded = found("The mean is rounded down", 2, CART, body="average([1, 2]) gives 1.")
     codex_finds(world, empty)
     claude_finds(world, rounded)
-    listed, _ = await type_in(world, "review")
+    listed = await type_in(world, "review")
     expect(empty["title"] in listed and rounded["title"] in listed, "a finding is missing")
 
     world.openai.script += [f"@shell printf {FIXED!r} > {CART}", "@final I fixed both."]
     task = f"Fix average() in {CART}."
-    _, notes = await type_in(world, "run", "codex", "--sandbox", "workspace-write", task)
+    notes = await type_in(world, "run", "codex", "--sandbox", "workspace-write", task)
     expect(cart.read_text() == FIXED, f"Codex did not fix {CART}")
     (job,) = re.findall(r"(?m)^job: (\w+)", notes)
-    patch, _ = await type_in(world, "diff", job)
+    patch = await type_in(world, "diff", job)
     expect("+    return sum(prices) / len" in patch, "the diff lacks the fix")
     await type_in(world, "undo", job)
     expect(cart.read_text() == FAULTY, f"the undo did not bring {CART} back")
