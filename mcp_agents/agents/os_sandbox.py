@@ -6,6 +6,7 @@ The kernel knows paths, not patterns, so a denial covers the files that match wh
 import fcntl
 import os
 import re
+import secrets
 import shutil
 import stat
 import sys
@@ -190,11 +191,13 @@ def _leave_placeholder(path: Path, held: int) -> None:
 
 
 def _restore_link(link: Path, target: str) -> None:
-    if link.is_symlink() and os.readlink(link) == target:
-        return
-    if link.is_dir() and not link.is_symlink():
-        shutil.rmtree(link)
-    link.unlink(missing_ok=True)
+    """What took the link's place is moved aside, as it may be the user's own work."""
+    if link.is_symlink():
+        if os.readlink(link) == target:
+            return
+        link.unlink()
+    elif link.exists():
+        link.rename(link.with_name(f"{link.name}.replaced-{secrets.token_hex(4)}"))
     link.symlink_to(target)
 
 

@@ -63,8 +63,21 @@ async def test_only_writable_folders_change_and_no_guarded_name_in_them(top):
     """
     guarded = [".mcp.json", ".envrc", ".venv/bin", ".vscode/tasks.json", ".claude"]
     assert (await run(top, script, [top], guarded_names=guarded)).split() == ["new", ".venv/cfg"]
-    assert {path.name for path in top.iterdir()} == {".claude", ".mcp.json", ".venv", "new", "real"}
+    (aside,) = top.glob(".claude.replaced-*")
+    left = {path.name for path in top.iterdir()}
+    assert left == {".claude", aside.name, ".mcp.json", ".venv", "new", "real"}
     assert (top / ".claude/settings").read_text() == "<real/settings>"
+
+
+def test_an_edit_that_took_the_place_of_a_guarded_link_is_not_lost(top):
+    fill(top, "shared")
+    (link := top / ".envrc").symlink_to("shared")
+    with ExitStack() as cleanup:
+        hold_in_place(link, top, cleanup)
+        link.unlink()  # `sed -i` saves like this.
+        link.write_text("edited")
+    assert link.read_text() == "<shared>"
+    assert [file.read_text() for file in top.glob(".envrc.replaced-*")] == ["edited"]
 
 
 def test_a_placeholder_goes_with_its_last_user_and_the_users_own_folder_stays(top):
