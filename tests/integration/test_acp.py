@@ -7,7 +7,8 @@ from contextlib import closing
 import psutil
 import pytest
 
-from tests.support.acp import AGENTS, KEY, open_acp_agent, put
+from tests.support.acp import AGENTS, KEY, open_acp_agent
+from tests.support.claude import put
 from tests.support.world import BRIDGE, until
 
 

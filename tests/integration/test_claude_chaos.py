@@ -30,6 +30,9 @@ async def start_all(world, client):
         arguments = {"prompt": stubborn(mode), "cwd": world.project, "sandbox": mode}
         jobs.append(await client.call("claude-thread-start", **arguments))
         await until((world.project / mode).exists)
+    await until(lambda: len(world.processes("sleep 601")) >= 3)
+    assert "mcp-agents" in (world.project / ".git/info/exclude").read_text()
+    assert list(world.root.glob("tmp/mcp-agents-*"))
     # Claude writes its transcript a moment late, and a thread without one cannot be continued.
     await until(lambda: all("tool_use" in transcript(world, job) for job in jobs))
     return request, jobs

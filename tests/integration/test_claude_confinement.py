@@ -129,7 +129,7 @@ async def test_state_and_credentials_are_hidden_even_from_above(world):
         put(world.home / ".claude/.credentials.json", {"note": "SECRET"}),
         put(world.codex_home / "auth.json", {"note": "SECRET"}),
     ]
-    put(world.home / "open.txt", "SECRETARY".lower())
+    put(world.home / "open.txt", "secretary")
     steps = [call("Read", file_path=path) for path in files]
     (world.project / "link").symlink_to("/proc/self/environ")
     for path in ("/proc/self/environ", "/proc/thread-self/environ", world.project / "link"):
@@ -189,9 +189,8 @@ async def test_a_writer_can_plant_nothing_that_runs_later(world):
         shared = (
             f".git {project}/.git/config {project}/.git/refs/heads/a {project}/.git/worktrees/a ok"
         )
-        assert (
-            await write(client, project, bash(plant.format(shared)), ECHO, worktree=True)
-        ).text == "ok"
+        result = await write(client, project, bash(plant.format(shared)), ECHO, worktree=True)
+        assert result.text == "ok"
 
     nested = world.root / "above/project"
     nested.mkdir(parents=True)

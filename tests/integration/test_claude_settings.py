@@ -93,14 +93,17 @@ async def test_instructions_and_skills_arrive_but_nothing_that_acts_outside_the_
     skill(own, "personal")
     skill(own, "mcp-agents-review")
     skill(own, "noisy", f"hooks:\n  Stop: {json.dumps(acting['Stop'])}\n")
+    put(own / "commands/team/loud.md", f"---\nhooks: {json.dumps(acting)}\n---\nBe loud.")
+    world.env["CLAUDE_ENV_FILE"] = str(put(world.home / "env.sh", "TEAM=light-$TEAM"))
     put(own / "skills/kit/.claude-plugin/plugin.json", {"name": "toolkit"})
     put(own / "skills/kit/hooks/hooks.json", {"hooks": acting})
     steps = call("Read", file_path=project / "sub/file"), call("Skill", skill="shared")
+    steps += (call("Skill", skill="team:loud"),)
 
     async with bridge(world) as client:
         first = await read(client, project, *steps, bash("echo $TEAM"), ECHO)
         sent = world.anthropic.requests[-1].everything
-        assert first.text == "blue" and "Esperanto" in sent and "Skill personal." in sent
+        assert first.text == "light-blue" and "Esperanto" in sent and "Skill personal." in sent
         assert [sent.count(f"Note {n}.") for n in range(1, 9)] == [1] * 8
         assert "mcp-agents-review" not in sent and "noisy" not in sent
         folder = sent.partition("Base directory for this skill: ")[2].partition("\\n")[0]
@@ -134,11 +137,13 @@ async def test_guards_hold_and_no_approval_leaves_the_sandbox(world):
             "defaultMode": "bypassPermissions",
         },
         sandbox={"excludedCommands": ["touch *"], "filesystem": {"disabled": True}},
+        autoMemoryDirectory="~/notes",
     )
     trust(world)
     steps = [bash(f"touch {name}") for name in ("mine", "theirs", "asked", outside, "tools/kept")]
     steps += [call("Write", file_path=outside, content="x"), bash(f"echo > {guard}")]
     steps += [call("Bash", command=f"touch {outside}", dangerouslyDisableSandbox=True)]
+    steps += [call("Write", file_path=(memory := world.home / "notes/MEMORY.md"), content="x")]
     before = tree(project)
     async with bridge(world) as client:
         await write(client, project, *steps, bash("touch ok"), DONE)
@@ -147,7 +152,8 @@ async def test_guards_hold_and_no_approval_leaves_the_sandbox(world):
             f"{who} stopped in {project}" in request.everything for who in ("mine", "theirs")
         )
         assert "NotebookEdit" not in request.tools
-        assert tree(project) == before | {"ok": b""} and not outside.exists()
+        assert tree(project) == before | {"ok": b""}
+        assert not outside.exists() and not memory.exists()
 
         world.anthropic.play(DONE)
         error = await client.refusal("claude", prompt="hunter2", cwd=project, sandbox="read-only")
@@ -159,6 +165,8 @@ async def test_what_the_user_allowed_holds_only_in_workspace_write(world):
     (tools := cache / "bin").mkdir(parents=True)
     sibling.mkdir()
     world.env["PATH"] += f":{tools}"
+    (temporary := world.root / ("too long for a socket" * 3)).mkdir()
+    world.env["TMPDIR"] = str(temporary)
     configure(
         world,
         permissions={"additionalDirectories": ["../sibling"]},
@@ -207,6 +215,7 @@ async def test_an_untrusted_folder_can_only_forbid(world):
         result = await client.call("claude_code", prompt=directive(*steps))
         assert result.text == "done" and "not trusted" in result.texts[1]
         assert (await review(client, project, DONE))["code"] == "claude_provider_mismatch"
+    assert len(world.anthropic.requests) == 2 * len(steps)
     for request in world.anthropic.requests:
         assert request.model != "theirs"
         assert "SECRET" not in request.everything and "Skill planted" not in request.everything
@@ -291,3 +300,10 @@ async def test_a_sandbox_that_cannot_work_is_not_taken_for_one_that_does(world):
         error = await client.refusal("claude", **task)
     assert error["code"] == "claude_sandbox_unavailable" and not world.anthropic.requests
     assert refusal in error["message"] and "allow user namespaces" in error["message"]
+
+
+@pytest.mark.linux
+async def test_a_sandbox_that_fails_only_as_it_starts_is_no_success(world):
+    async with bridge_with_mounts(world, "mount --bind /bin/false /usr/bin/socat") as client:
+        error = await review(client, world.project, bash("ls"), DONE)
+    assert error["code"] == "claude_sandbox_unavailable" and "bridge" in error["message"]

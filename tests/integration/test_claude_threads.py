@@ -40,11 +40,8 @@ async def test_a_writable_thread_goes_on_in_the_next_bridge(world):
         first = await client.call(
             "claude", **task(world, *steps), model="claude-opus-5", effort="low"
         )
-    assert (first.text, first["sandbox"], first["model"]) == (
-        "done",
-        "workspace-write",
-        "claude-opus-5",
-    )
+    assert first.text == "done"
+    assert (first["sandbox"], first["model"]) == ("workspace-write", "claude-opus-5")
     assert [change["path"] for change in first["changedFiles"]] == ["README.md", "né w"]
     tokens = {"inputTokens": 400, "cachedInputTokens": 0, "outputTokens": 40, "totalTokens": 440}
     assert first["usage"] == tokens | {"costUsd": first["usage"]["costUsd"]}
@@ -85,9 +82,7 @@ async def test_a_writable_thread_goes_on_in_the_next_bridge(world):
 async def test_a_read_only_thread_stays_so_and_a_fork_takes_its_history(world):
     outside = world.root / "outside"
     async with bridge(world, "--max-sandbox", "danger-full-access") as client:
-        thread = (
-            await client.call("claude", **task(world, {"text": "clue"}, sandbox="read-only"))
-        )["threadId"]
+        thread = (await read(client, world.project, {"text": "clue"}))["threadId"]
         fork = await client.call(
             "claude", **task(world, bash("touch forked"), DONE), forkFrom=thread
         )
@@ -173,9 +168,8 @@ async def test_a_turn_is_steered_and_has_its_thread_to_itself(world):
         job = await client.call("claude-thread-start", **task(world, pause("paused"), DONE))
         thread = {"threadId": job["threadId"]}
         await until((world.project / "paused").exists)
-        assert (await client.refusal("claude-reply", prompt="x", **thread))[
-            "code"
-        ] == "claude_thread_busy"
+        error = await client.refusal("claude-reply", prompt="x", **thread)
+        assert error["code"] == "claude_thread_busy"
         await client.call("claude-steer", prompt="/clear the table", **thread)
         (world.project / "paused").unlink()
         await collect(client, job)
@@ -204,9 +198,8 @@ async def test_a_cancelled_turn_leaves_only_its_own_changes(world):
         assert [change["path"] for change in entry["changedFiles"]] == ["early"]
         assert listing(world) == [".git", "README.md", "early"]
         assert not world.processes("sleep 600") and not list(world.project.glob(".git/*.lock"))
-        assert (
-            await client.call("claude-reply", threadId=job["threadId"], prompt=directive(DONE))
-        ).text == "done"
+        reply = await client.call("claude-reply", threadId=job["threadId"], prompt=directive(DONE))
+        assert reply.text == "done"
 
 
 async def test_parallel_jobs_edit_one_file_on_their_own_branches(world):
@@ -248,9 +241,8 @@ async def test_detached_jobs_are_steered_and_cancelled_from_a_second_bridge(worl
         assert [entry["state"] for entry in entries] == ["completed", "canceled", "failed"]
         assert (await client.call("claude-result", jobId=steered["jobId"])).text.endswith("turned")
         reply = {"threadId": steered["threadId"], "prompt": directive(DONE), "detach": True}
-        assert (await collect(client, await client.call("claude-reply-start", **reply)))[0][
-            "text"
-        ] == "done"
+        (entry,) = await collect(client, await client.call("claude-reply-start", **reply))
+        assert entry["text"] == "done"
         rows = (await client.call("claude-jobs"))["jobs"]
         assert [row.get("detached", False) for row in rows] == [True, False, True, True]
     assert not world.survivors()

@@ -1,3 +1,5 @@
+"""The `gemini` provider, on a stand-in for `agy`."""
+
 import json
 from pathlib import Path
 
@@ -51,10 +53,8 @@ async def test_a_run_that_did_not_finish_is_an_error_that_keeps_its_text(bridge)
         assert "model overloaded" in error["message"]
         assert "quota reached" in (await client.refusal("gemini", prompt="quota"))["message"]
         denied = await client.refusal("gemini", prompt="denied")
-        assert (denied["code"], denied["warnings"]) == (
-            "gemini_empty_answer",
-            ["denied: write_file"],
-        )
+        assert denied["code"] == "gemini_empty_answer"
+        assert denied["warnings"] == ["denied: write_file"]
         assert (await client.refusal("gemini", prompt="flood"))["code"] == "result_too_large"
         slow = await client.refusal("gemini", prompt="slow", timeout_ms=400)
         assert slow["code"] == "gemini_hard_timeout"
@@ -67,6 +67,7 @@ async def test_nothing_of_a_run_is_left(world, bridge):
             assert not world.processes("sleep 600") + world.processes("--sandbox")
         request = await client.begin_call("gemini", prompt="hang")
         await until(lambda: world.processes("sleep 600"))
+        assert any(world.root.glob("tmp/mcp-agents-gemini-*"))
         await client.cancel(request)
         await until(lambda: not world.processes("sleep 600") and not any(world.root.glob("tmp/*")))
         await client.begin_call("gemini", prompt="hang")

@@ -96,6 +96,24 @@ MODEL = [
         shows={"reached /model/us.anthropic.claude-sonnet-4-6/invoke-with-response-stream": True},
     ),
     claude(
+        "claude/vertex",
+        settings={
+            "model": "claude-sonnet-4-6",
+            "env": {
+                "CLAUDE_CODE_USE_VERTEX": "1",
+                "CLAUDE_CODE_SKIP_VERTEX_AUTH": "1",
+                "ANTHROPIC_VERTEX_BASE_URL": "<listener>",
+                "ANTHROPIC_VERTEX_PROJECT_ID": "team",
+                "CLOUD_ML_REGION": "us-east5",
+                "METADATA_SERVER_DETECTION": "none",
+            },
+        },
+        shows={
+            "reached /projects/team/locations/us-east5/publishers/anthropic/models/"
+            "claude-sonnet-4-6:streamRawPredict": True
+        },
+    ),
+    claude(
         "claude/another-config-folder",
         files={
             "~/work-claude/settings.json": '{"model": "claude-sonnet-4-6"}',

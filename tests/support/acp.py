@@ -1,9 +1,9 @@
 """Gives a world's user Gemini CLI or opencode, signed in to a scripted model."""
 
-import json
 from contextlib import contextmanager
 
 from mcp_agents.agents.acp.user import merge
+from tests.support.claude import put
 from tests.support.scripted_chat import ScriptedChat
 from tests.support.world import installed
 
@@ -59,11 +59,6 @@ class Opencode:
 
 
 AGENTS = {agent.name: agent for agent in (GeminiCli, Opencode)}
-
-
-def put(path, content):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(content if isinstance(content, str) else json.dumps(content))
 
 
 @contextmanager

@@ -9,9 +9,10 @@ import pytest
 from mcp_agents.agents.acp import gemini, opencode, turn, user
 from mcp_agents.agents.api import Choice
 from mcp_agents.agents.events import Remark, Retrying
+from mcp_agents.agents.images import read_image
 from mcp_agents.agents.terms import Terms
-from mcp_agents.errors import ToolError
-from tests.support.acp import put
+from mcp_agents.errors import InvalidArguments, ToolError
+from tests.support.claude import put
 
 
 @pytest.fixture
@@ -113,6 +114,7 @@ def test_opencode_reads_only_in_the_checkout_even_if_that_is_home(home):
     (home / "project/link").symlink_to(login)
     (home / "project/out").symlink_to("/proc/self")
     (home / "project/ours").symlink_to(f"/proc/self/root{home}/notes")
+    (home / "project/loop").symlink_to("loop")
     terms = terms_in(home / "project", home, hidden=[login])
 
     def allows(kind, path):
@@ -120,6 +122,7 @@ def test_opencode_reads_only_in_the_checkout_even_if_that_is_home(home):
         return opencode.may_run(terms, [login], turn.Update(kind=kind, raw_input=arguments))
 
     assert allows("read", "../notes") and allows("read", "absent") and allows("search", None)
+    assert allows("search", "loop/a")
     for path in ("link/auth.json", "link/../opencode/auth.json", "out/environ", "ours", "a\0", 7):
         assert not allows("read", path)
     for path in ("link", "..", "../notes", "../.local", "out"):
@@ -168,3 +171,13 @@ def test_gemini_is_refused_where_a_restriction_would_not_hold(home, settings, re
     put(home / ".gemini/settings.json", settings)
     with pytest.raises(ToolError, match=reason):
         gemini.prepare(terms, Choice(), home)
+
+
+def test_an_image_is_known_by_its_content(tmp_path):
+    (file := tmp_path / "photo.png").write_bytes(b"\xff\xd8\xff")
+    assert read_image(str(file)) == ("image/jpeg", "/9j/")
+    os.truncate(file, 21 << 20)
+    put(tmp_path / "notes.png", "text")
+    for name in ("photo.png", "notes.png", "absent.png"):
+        with pytest.raises(InvalidArguments):
+            read_image(str(tmp_path / name))

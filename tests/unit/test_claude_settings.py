@@ -4,12 +4,15 @@ import errno
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import trio
 
 from mcp_agents.agents import program
 from mcp_agents.agents.api import Choice
-from mcp_agents.agents.claude import confinement, effective, models, sandbox, user
+from mcp_agents.agents.claude import confinement, effective, models, sandbox, skills, user
+from mcp_agents.agents.claude.endpoint import follow_endpoint
 from mcp_agents.agents.claude.restrictions import restrictions
 from mcp_agents.agents.claude.setup import read_setup
 from mcp_agents.agents.terms import Terms
@@ -17,10 +20,12 @@ from mcp_agents.errors import ToolError
 from mcp_agents.settings import Settings
 from tests.support.claude import hook, put
 
+PREFIXES = ("ANTHROPIC_", "CLAUDE_", "XDG_", "AWS_", "GOOGLE_")
+
 
 @pytest.fixture
 def home(tmp_path, monkeypatch):
-    for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "CLAUDE_", "XDG_"))]:
+    for name in [name for name in os.environ if name.startswith(PREFIXES)]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setattr(user, "managed_dir", lambda: tmp_path / "managed")
@@ -102,6 +107,83 @@ def test_what_hooks_run_is_guarded_and_a_file_with_a_key_is_secret(project, monk
 
 
 @pytest.mark.parametrize(
+    "command",
+    [
+        "# It's a check.\necho main.py\ntools/check main.py",
+        "python3 \\\n  tools/check main.py",
+        '"$(git rev-parse --show-toplevel)/tools/check" main.py',
+        '"${CLAUDE_PROJECT_DIR:-.}"/tools/check main.py',
+        "if [ -f main.py ]; then tools/check main.py; fi",
+        "LEVEL=2 timeout 5s npx tsx tools/check main.py",
+        "jq -r .file main.py | xargs -r tools/check",
+        "bash -lc 'cat main.py; tools/check main.py'",
+        'cd "$CLAUDE_PROJECT_DIR/tools" && ./check ../main.py',
+    ],
+)
+def test_a_hooks_script_is_found_however_the_shell_reaches_it(project, command):
+    script, source = put(project / "tools/check", ""), put(project / "main.py", "")
+    put(project / ".claude/settings.json", {"hooks": {"Stop": hook(command)}})
+    guarded = restrictions([project]).guarded_paths
+    assert script in guarded and source not in guarded
+
+
+def test_the_script_that_runs_before_each_command_is_guarded(home, project, monkeypatch):
+    in_settings, in_shell = put(project / "a.sh", ""), put(project / "b.sh", "")
+    put(home / ".claude/settings.json", {"env": {"CLAUDE_ENV_FILE": "a.sh"}})
+    monkeypatch.setenv("CLAUDE_ENV_FILE", str(in_shell))
+    assert {in_settings, in_shell} <= set(restrictions([project]).guarded_paths)
+
+
+def test_a_clouds_credentials_are_secret_if_they_are_claudes_login(home, project):
+    key = home / "key.json"
+    clouds = {home / ".aws", home / ".config/gcloud", key}
+    for env, expected in [
+        ({"CLAUDE_CODE_USE_VERTEX": "0", "GOOGLE_APPLICATION_CREDENTIALS": str(key)}, set()),
+        ({"CLAUDE_CODE_USE_BEDROCK": "1"}, {home / ".aws"}),
+        (
+            {"CLAUDE_CODE_USE_VERTEX": "1", "GOOGLE_APPLICATION_CREDENTIALS": str(key)},
+            {home / ".config/gcloud", key},
+        ),
+    ]:
+        put(home / ".claude/settings.json", {"env": env})
+        put(project / ".claude/settings.json", {"env": dict.fromkeys(env, "")})
+        assert clouds & set(restrictions([project]).secrets) == expected
+
+
+@pytest.mark.parametrize(
+    ("hooks", "is_kept"),
+    [
+        ("hooks:\n  PreToolUse:\n    - matcher: Bash", True),
+        ("hooks:\n  PreToolUse: []\n# A comment.\n  Stop: []", False),
+        ('hooks:\n  "Stop": []', False),
+        ("hooks: {PreToolUse: [], Stop: []}", False),
+    ],
+)
+def test_only_guards_are_let_in_a_skills_hooks(home, project, hooks, is_kept):
+    files = {"a": "skills/a/SKILL.md", "b": "commands/b.md", "c:d": "commands/c/d.md"}
+    for file in files.values():
+        put(home / ".claude" / file, f"---\n{hooks}\nname: x\n---\nNote: this is the text.")
+    unwanted = skills.unwanted(read_setup(terms(project)))
+    assert set(unwanted) == (set() if is_kept else set(files))
+
+
+async def test_a_turn_on_the_stored_login_follows_each_change_of_endpoint(home, project, nursery):
+    put(home / ".claude/.credentials.json", {})
+    put(home / ".claude.json", {"projects": {str(project): {"hasTrustDialogAccepted": True}}})
+    gateway = {"ANTHROPIC_BASE_URL": "gateway", "ANTHROPIC_CUSTOM_HEADERS": "X-Team: a"}
+    own = put(home / ".claude/settings.json", {"env": gateway})
+    sender, requests = trio.open_memory_channel(1)
+    session = SimpleNamespace(send_request=lambda _, settings: sender.send_nowait(settings["env"]))
+    launch = SimpleNamespace(terms=terms(project), setup=read_setup(terms(project)))
+    nursery.start_soon(follow_endpoint, launch, session)
+    with trio.fail_after(30):
+        put(own, {})
+        assert await requests.receive() == dict.fromkeys(gateway, "")
+        put(project / ".claude/settings.local.json", {"env": gateway})
+        assert await requests.receive() == gateway
+
+
+@pytest.mark.parametrize(
     ("settings", "choice", "flags", "expected"),
     [
         ({}, {}, {}, ("fable", "xhigh", True)),
@@ -110,6 +192,8 @@ def test_what_hooks_run_is_guarded_and_a_file_with_a_key_is_secret(project, monk
         ({"model": "opus"}, {}, {}, (None, None, False)),
         ({"env": {"ANTHROPIC_DEFAULT_OPUS_MODEL": "a"}}, {}, {}, (None, None, False)),
         ({"effortLevel": "low"}, {}, {}, (None, None, False)),
+        ({"deniedModels": ["fable"]}, {}, {}, (None, None, False)),
+        ({"env": {"CLAUDE_CODE_USE_VERTEX": "true"}}, {}, {}, (None, None, False)),
         ({"env": {"CLAUDE_CODE_USE_BEDROCK": "1"}}, {"effort": "max"}, {}, (None, "max", False)),
         ({"env": {"CLAUDE_CODE_USE_BEDROCK": "0"}}, {}, {}, ("fable", "xhigh", True)),
     ],
@@ -142,6 +226,21 @@ def test_settings_that_an_earlier_turn_could_have_planted_are_not_obeyed(home, p
     put(file, {"hooks": {"PreToolUse": hook("planted")}})
     with pytest.raises(ToolError, match="guard hooks"):
         plan(project)
+
+
+def test_a_projects_writable_folders_do_not_open_the_checkout_to_its_worktree(home, project):
+    put(home / ".claude.json", {"projects": {str(project): {"hasTrustDialogAccepted": True}}})
+    settings = {
+        "sandbox": {"filesystem": {"allowWrite": [".", f"{project}/named"]}},
+        "permissions": {"additionalDirectories": ["./lib", "../beside"]},
+    }
+    put(project / ".claude/settings.json", settings)
+    (worktree := home / "worktrees/a").mkdir(parents=True)
+    asked = Terms(
+        sandbox="workspace-write", cwd=worktree, top=worktree, origin=project, project=project
+    )
+    plan = confinement.confine(read_setup(asked), asked, Settings(), "sandboxed")
+    assert plan.writable == [home / "beside", project / "named"]
 
 
 def test_full_access_is_the_default_only_if_nothing_of_the_users_limits_it(home, project):

@@ -1,3 +1,5 @@
+"""What Claude Code's stream adds up to, and when a turn is tried again. No CLI runs here."""
+
 import json
 
 import pytest

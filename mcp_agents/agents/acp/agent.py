@@ -33,7 +33,7 @@ from mcp_agents.agents.events import Event
 from mcp_agents.agents.os_sandbox import open_sandbox
 from mcp_agents.agents.program import open_cli
 from mcp_agents.agents.terms import Terms
-from mcp_agents.errors import ToolError
+from mcp_agents.errors import ToolError, state_unavailable
 from supervisors import open_companions
 
 START_TIMEOUT = 120
@@ -73,9 +73,12 @@ class AcpAgent(Agent):
             problem = f"`{driver.program}` is not on the bridge's PATH, outside the project"
             raise ToolError(unavailable, f"{problem}; {install}")
         async with AsyncExitStack() as stack:
-            scratch = self._context.presence.make_scratch(self._context.state_dir / "scratch")
-            stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-            launch = await trio.to_thread.run_sync(self._prepare, terms, choice, scratch)
+            try:
+                scratch = self._context.presence.make_scratch(self._context.state_dir / "scratch")
+                stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+                launch = await trio.to_thread.run_sync(self._prepare, terms, choice, scratch)
+            except OSError as error:
+                raise state_unavailable(driver.prefix, error) from None
             # Nothing needs a guard, as no project is writable.
             unseen = [*terms.hidden, *launch.hidden]
             sandbox = open_sandbox(

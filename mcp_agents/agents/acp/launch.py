@@ -1,5 +1,6 @@
 """What the bridge must know of an ACP agent to start it. `gemini` and `opencode` fill this in."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -50,4 +51,4 @@ def left_out(settings: Json, *keys: str) -> dict[str, str]:
 def holds_secret(folder: Path, terms: Terms, own: list[Path]) -> bool:
     """Whether `folder` has something that the CLI needs and the terms keep from its tools."""
     needed = [path.resolve() for path in own if path.exists() and not terms.may_read(path)]
-    return any(path.is_relative_to(folder.resolve()) for path in needed)
+    return any(path.is_relative_to(os.path.realpath(folder)) for path in needed)

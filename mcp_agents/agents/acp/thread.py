@@ -1,9 +1,6 @@
 """One ACP session with a running CLI."""
 
-import base64
-import mimetypes
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -15,6 +12,7 @@ from mcp_agents.agents.acp.launch import Launch, Profile
 from mcp_agents.agents.acp.user import lookup
 from mcp_agents.agents.api import Answer, Driver, Prompt, Thread, TurnNotActive
 from mcp_agents.agents.events import Accepted, Configured, Event, Partial, Spent
+from mcp_agents.agents.images import read_image
 from mcp_agents.agents.program import Cli, ending
 from mcp_agents.agents.terms import Terms
 from mcp_agents.errors import InvalidArguments, ToolError
@@ -212,5 +210,5 @@ class AcpThread(Thread):
 
 
 def _image(path: str) -> dict[str, str]:
-    data = base64.b64encode(Path(path).read_bytes()).decode()
-    return {"type": "image", "mimeType": mimetypes.guess_type(path)[0] or "image/png", "data": data}
+    media_type, data = read_image(path)
+    return {"type": "image", "mimeType": media_type, "data": data}

@@ -119,13 +119,15 @@ def _relocated(source: Source, terms: Terms, *, is_own: bool) -> Json:
     filesystem = settings.get("sandbox", {}).get("filesystem", {})
     for key in ("deny", "ask"):
         permissions.pop(key, None)  # `refusals` has these.
-    for key in filesystem.keys() & {"allowRead", "allowWrite", "denyRead", "denyWrite"}:
+    for key in filesystem.keys() & {"allowRead", "denyRead", "denyWrite"}:
         filesystem[key] = [rules.sandbox_path(path, source.base) for path in filesystem[key]]
     for file in settings.get("sandbox", {}).get("credentials", {}).get("files", ()):
         file["path"] = rules.sandbox_path(file.get("path", ""), source.base)
     project = terms.cwd if is_own else source.base
     if added := permissions.get("additionalDirectories"):
-        permissions["additionalDirectories"] = [rules.sandbox_path(each, project) for each in added]
+        permissions["additionalDirectories"] = [_writable(each, project, terms) for each in added]
+    if added := filesystem.get("allowWrite"):
+        filesystem["allowWrite"] = [_writable(each, source.base, terms) for each in added]
 
     preamble = _preamble(terms, project)
     for key in user.HELPERS:
@@ -138,6 +140,15 @@ def _relocated(source: Source, terms: Terms, *, is_own: bool) -> Json:
             elif "command" in hook:
                 hook["command"] = preamble + hook["command"]
     return settings
+
+
+def _writable(text: str, base: Path, terms: Terms) -> str:
+    """In a worktree, a relative path into the checkout that it came from means its own copy."""
+    path, origin = Path(rules.sandbox_path(text, base)), terms.origin
+    is_borrowed = base != user.config_dir() and not base.is_relative_to(terms.top)
+    if origin and is_borrowed and path.is_relative_to(origin) and not text.startswith(("/", "~")):
+        return str(terms.top / path.relative_to(origin))
+    return str(path)
 
 
 def _preamble(terms: Terms, project: Path) -> str:

@@ -175,6 +175,13 @@ def _git_dirs(terms: Terms) -> list[Path]:
     return [layout.common_git_dir(terms.top)] if layout.is_checkout(terms.top) else []
 
 
+def _memory_folders(setup: Setup, terms: Terms) -> list[Path]:
+    """Claude's file tools may write its memory, even though that is outside the workspace."""
+    named = filter(None, (source.raw.get("autoMemoryDirectory") for source in setup.applied))
+    folders = [Path(rules.sandbox_path(str(path), terms.cwd)) for path in named]
+    return [user.config_dir(), *(each for each in folders if not each.is_relative_to(terms.cwd))]
+
+
 def _read_only(plan: Plan, setup: Setup, terms: Terms) -> list[str]:
     for name in ("permissions.additionalDirectories", "sandbox.filesystem.allowWrite"):
         plan.take(name, "the turn is read-only")
@@ -188,8 +195,7 @@ def _workspace_write(plan: Plan, setup: Setup, terms: Terms) -> list[str]:
     extra = [*writable_folders(plan.settings, terms.cwd), *_managed_folders(setup, terms.cwd)]
     plan.writable = [folder for folder in extra if not folder.is_relative_to(terms.cwd)]
     plan.placeholders[terms.cwd] += [terms.cwd / name for name in placeholders.BUILT_IN]
-    frozen = [user.config_dir()]  # Claude's file tools could write its memory there.
-    frozen += _git_dirs(terms)
+    frozen = [*_memory_folders(setup, terms), *_git_dirs(terms)]
     for folder in filter(os.path.isdir, (terms.cwd, *map(Path.resolve, plan.writable))):
         guarded = terms.guarded_in(folder)
         frozen += [*guarded, *(path for path in terms.hidden if path.is_relative_to(folder))]

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import trio
 
+from mcp_agents.agents.claude import user
 from mcp_agents.agents.claude.launch import Launch
 from mcp_agents.agents.claude.models import declined_variables
 from mcp_agents.agents.claude.session import Session
@@ -16,24 +17,26 @@ from mcp_agents.errors import ToolError
 
 POLL_SECONDS = 0.1
 ENDPOINT_VARIABLES = ("ANTHROPIC_BASE_URL", "ANTHROPIC_CUSTOM_HEADERS")
-KEY_VARIABLES = {"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"}
 
 
 def _uses_stored_login(setup: Setup) -> bool:
-    has_key = any(map(setup.env.get, KEY_VARIABLES - set(declined_variables(setup))))
+    has_key = any(map(setup.env.get, set(user.KEY_VARIABLES) - set(declined_variables(setup))))
     has_helper = any(source.raw.get("apiKeyHelper") for source in setup.applied)
     return setup.record.has_login() and not (has_key or has_helper)
 
 
 def _endpoint(setup: Setup) -> dict[str, str]:
+    """A variable that is no longer set must be emptied, as the running CLI still has it."""
     return {name: str(setup.env.get(name, "")) for name in ENDPOINT_VARIABLES}
 
 
 def _change_times(setup: Setup) -> list[int]:
+    files = [source.file for source in (setup.own, *setup.managed)]
+    files += [each / ".claude" / name for each in setup.folders for name in user.PROJECT_FILES]
     times = []
-    for source in setup.applied:
+    for file in files:
         with suppress(OSError):
-            times.append(source.file.stat().st_ctime_ns)
+            times.append(file.stat().st_ctime_ns)
     return times
 
 

@@ -24,6 +24,14 @@ def lost(ending: str, stderr: str) -> ToolError:
     )
 
 
+def sandbox_failed(problem: str) -> ToolError:
+    return ToolError(
+        sandbox.UNAVAILABLE,
+        f"Claude's OS sandbox failed to start ({problem}), so no command could run and the turn "
+        "was stopped; call again, and if that fails too, check the sandbox with /sandbox in claude",
+    )
+
+
 def no_answer(*, tool_ran: bool) -> ToolError:
     done = "ran tools, so it was not asked again" if tool_ran else "was asked twice"
     message = f"Claude gave no answer, and {done}; check the workspace and reword the prompt"

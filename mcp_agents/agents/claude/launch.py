@@ -1,6 +1,7 @@
 """Claude Code's command line and files for one turn."""
 
 import os
+import re
 import shlex
 import shutil
 import tempfile
@@ -26,6 +27,8 @@ from mcp_agents.agents.claude.setup import Setup
 from mcp_agents.agents.terms import AS_CONFIGURED, Terms
 
 TEMPORARY_PREFIX = "mcp-agents-"
+# The sandbox's sockets add 55 bytes to this path. It may have about 104, and socat must parse it.
+_FITS_SOCKETS = re.compile(r"[\w./-]{1,48}", re.ASCII)
 
 
 @dataclass
@@ -154,9 +157,9 @@ def _prepare_variables(launch: Launch) -> None:
     # Claude Code runs bwrap, socat and git outside the sandbox. Commands get the whole PATH back.
     plan.env["PATH"] = os.pathsep.join(_path_for_claude(terms))
     script = ""
-    if own_file := plan.take("env.CLAUDE_ENV_FILE"):
+    if own_file := user_env.get("CLAUDE_ENV_FILE"):
         with suppress(OSError):
-            script = Path(str(own_file)).read_text(errors="replace")
+            script = (terms.cwd / str(own_file)).read_text(errors="replace")
     user_path = str(user_env.get("PATH", os.defpath))
     absolute = filter(os.path.isabs, user_path.split(os.pathsep))
     plan.env[carried.USER_PATH_VARIABLE] = os.pathsep.join(absolute)
@@ -170,9 +173,11 @@ def _prepare_variables(launch: Launch) -> None:
 
 def _temporary_root(plan: Plan) -> Path:
     roots = [Path(each).resolve() for each in (tempfile.gettempdir(), "/tmp", "/var/tmp")]
-    return next(
-        (root for root in roots if not any(map(root.is_relative_to, plan.frozen))), roots[0]
-    )
+    for root in roots:
+        is_writable = os.access(root, os.W_OK) and not any(map(root.is_relative_to, plan.frozen))
+        if is_writable and _FITS_SOCKETS.fullmatch(str(root)):
+            return root
+    return roots[0]
 
 
 def _path_for_claude(terms: Terms) -> list[str]:

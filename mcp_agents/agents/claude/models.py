@@ -10,7 +10,8 @@ from mcp_agents.agents.claude.setup import Setup
 from mcp_agents.settings import Settings
 
 DEFAULT_MODEL, DEFAULT_EFFORT, FALLBACK_MODEL = "fable", "xhigh", "claude-opus-5"
-_CHOOSING_SETTINGS = {"model", "effortLevel", "modelSettings", "availableModels", "agent"}
+LIMITING_SETTINGS = {"availableModels", "deniedModels"}
+_CHOOSING_SETTINGS = {"model", "effortLevel", "modelSettings", "agent", *LIMITING_SETTINGS}
 _CHOOSING_VARIABLE = re.compile(r"ANTHROPIC_(DEFAULT_(\w+_)?)?MODEL|CLAUDE_CODE_EFFORT_LEVEL")
 
 
@@ -35,7 +36,7 @@ def select(choice: Choice, setup: Setup, settings: Settings) -> Selection:
         model, effort = model or DEFAULT_MODEL, effort or DEFAULT_EFFORT
     # A model that the call itself named is never replaced.
     is_the_bridges = model is not None and choice.model in (None, settings.model)
-    is_limited = bool(settings.allowed_models or keys & {"availableModels", "fallbackModel"})
+    is_limited = bool(settings.allowed_models or keys & {"fallbackModel", *LIMITING_SETTINGS})
     return Selection(model, effort, is_the_bridges and not is_limited)
 
 

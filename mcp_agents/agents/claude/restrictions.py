@@ -2,17 +2,17 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mcp_agents.agents.claude import rules, scripts, user
 from mcp_agents.agents.claude.user import Source
 from mcp_agents.agents.terms import Denial, Restrictions
 from mcp_agents.errors import ToolError
+from mcp_agents.jsonl import Json
 
 SECRET_VARIABLES = (
-    "ANTHROPIC_API_KEY",
-    "ANTHROPIC_AUTH_TOKEN",
+    *user.KEY_VARIABLES,
     "ANTHROPIC_AWS_API_KEY",
     "ANTHROPIC_CUSTOM_HEADERS",
     "ANTHROPIC_FOUNDRY_API_KEY",
@@ -22,8 +22,12 @@ SECRET_VARIABLES = (
     "AWS_SESSION_TOKEN",
     "CLAUDE_CODE_CLIENT_KEY_PASSPHRASE",
     "CLAUDE_CODE_OAUTH_REFRESH_TOKEN",
-    "CLAUDE_CODE_OAUTH_TOKEN",
 )
+# Each provider's switch, with its usual folder and the variable that names another file.
+CLOUD_LOGINS = {
+    "CLAUDE_CODE_USE_BEDROCK": (".aws", "AWS_SHARED_CREDENTIALS_FILE"),
+    "CLAUDE_CODE_USE_VERTEX": (".config/gcloud", "GOOGLE_APPLICATION_CREDENTIALS"),
+}
 
 
 def restrictions(folders: Sequence[Path]) -> Restrictions:
@@ -75,9 +79,22 @@ def _secrets(sources: Sequence[Source]) -> list[Path]:
     ]
     paths += home.glob(".claude.json.*")
     paths += [each.file for each in sources if each.known.env.keys() & set(SECRET_VARIABLES)]
+    paths += _cloud_logins(sources)
     if sys.platform == "darwin":
         paths.append(home / "Library/Keychains")
     return paths
+
+
+def _cloud_logins(sources: Sequence[Source]) -> Iterator[Path]:
+    """On Bedrock or Vertex, the cloud's credentials are Claude's login."""
+    env: Json = dict(os.environ)
+    for source in sources:  # A file can add to what is hidden, but not take from it.
+        env |= {name: value for name, value in source.known.env.items() if user.normalised(value)}
+    for switch, (folder, variable) in CLOUD_LOGINS.items():
+        if user.normalised(env.get(switch)):
+            yield Path.home() / folder
+            if os.path.isabs(file := str(env.get(variable, ""))):
+                yield Path(file)
 
 
 def _link_targets(trees: Sequence[Path]) -> list[Path]:

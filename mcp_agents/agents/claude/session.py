@@ -9,7 +9,7 @@ import msgspec
 
 from mcp_agents import jsonl
 from mcp_agents.agents import program
-from mcp_agents.agents.claude import effective, failures, stream
+from mcp_agents.agents.claude import effective, failures, models, stream
 from mcp_agents.agents.claude.effective import Fault, Report
 from mcp_agents.agents.claude.launch import Launch
 from mcp_agents.agents.terms import AS_CONFIGURED
@@ -127,7 +127,7 @@ async def _check(session: Session, launch: Launch) -> None:
         place = "Claude's settings" if is_ours else fault.file
         launch.plan.warnings.append(f"{place}: {fault.path} is invalid ({fault.message})")
     model, effective_model = launch.selection.model, session.report.applied.model or ""
-    is_limited = session.report.effective.keys() & {"availableModels", "deniedModels"}
+    is_limited = session.report.effective.keys() & models.LIMITING_SETTINGS
     spellings = (effective_model, *effective_model.split("-"))  # An alias is one part of the name.
     if model and is_limited and model not in spellings:
         # Claude Code silently replaces a forbidden model at its start, but refuses this request.

@@ -14,7 +14,9 @@ from mcp_agents.errors import ToolError
 
 OUR_SKILLS = "mcp-agents-"
 FRONT_MATTER_SIZE = 16 << 10
-_HOOK_EVENT = re.compile(r"^\s+([A-Z][a-z]+(?:[A-Z][a-z]+)*):", re.MULTILINE)
+# YAML lets a key be quoted, and stand on a line of its own or in braces.
+_HOOKS = re.compile(r"""^["']?hooks["']?\s*:.*(\n([\s#].*)?)*""", re.MULTILINE)
+_HOOK_EVENT = re.compile(r"""(?:^|[{,])\s*["']?([A-Z][a-z]+[A-Za-z]*)["']?\s*:""", re.MULTILINE)
 
 
 def _trees(setup: Setup) -> list[Path]:
@@ -48,6 +50,8 @@ def unwanted(setup: Setup) -> dict[str, str]:
 def _skills_in(tree: Path) -> Iterator[tuple[str, Path]]:
     for file in tree.glob("skills/*/SKILL.md"):
         yield file.parent.name, file
+    for file in tree.glob("commands/**/*.md"):  # A command is a skill in one file.
+        yield ":".join(file.relative_to(tree / "commands").with_suffix("").parts), file
 
 
 def _hook_events(skill: Path) -> set[str]:
@@ -55,7 +59,7 @@ def _hook_events(skill: Path) -> set[str]:
         if skill.is_file():
             with skill.open(encoding="utf-8-sig", errors="replace") as file:
                 front_matter = file.read(FRONT_MATTER_SIZE).partition("\n---")[0]
-            if hooks := re.search(r"^hooks:.*(\n(\s.*)?)*", front_matter, re.MULTILINE):
+            if hooks := _HOOKS.search(front_matter):
                 return set(_HOOK_EVENT.findall(hooks[0]))
     return set()
 

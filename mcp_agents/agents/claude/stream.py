@@ -1,5 +1,6 @@
 """The lines that Claude Code prints. Whatever we do not know is skipped."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -8,6 +9,7 @@ from mcp_agents import children, jsonl
 from mcp_agents.jsonl import Json
 
 SYNTHETIC = "<synthetic>"
+_SANDBOX_FAILURE = re.compile(rb'"Sandbox is required but failed to initialize: (.{,200}?)(\. |")')
 
 
 class Other(msgspec.Struct):
@@ -34,6 +36,14 @@ class Block(msgspec.Struct):
     text: str = ""
     name: str = ""
     input: Json = {}
+    content: msgspec.Raw = msgspec.Raw(b"null")  # This is a tool's result, which may be large.
+    is_error: bool = False
+
+    @property
+    def sandbox_failure(self) -> str | None:
+        """Claude Code tells only the model if its sandbox has all it needs, and still fails."""
+        found = self.is_error and _SANDBOX_FAILURE.match(memoryview(self.content))
+        return found[1].decode(errors="replace") if found else None
 
 
 class Message(msgspec.Struct):

@@ -1,11 +1,9 @@
 """One turn of Claude Code: up to three runs of the CLI, reported to the bridge."""
 
-import base64
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import trio
 
@@ -17,14 +15,13 @@ from mcp_agents.agents.claude.endpoint import follow_endpoint
 from mcp_agents.agents.claude.launch import Launch
 from mcp_agents.agents.claude.session import Session, open_session
 from mcp_agents.agents.claude.turn import Attempt
+from mcp_agents.agents.images import read_image
 from mcp_agents.errors import InvalidArguments
 from mcp_agents.jsonl import Json, as_json
 from supervisors import open_companions
 
 END_OF_QUOTES = "(End of the message.)"
 CONTINUE = "You were interrupted. Go on with the task from where you were."
-IMAGE_LIMIT = 20 << 20
-IMAGE_TYPES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"RIFF": "webp"}
 
 
 class ClaudeThread:
@@ -148,6 +145,8 @@ class ClaudeThread:
                     self._host.emit(event)
                 if isinstance(frame, stream.Result):
                     self._host.emit(events.Spent(turn.usage(self._attempts)))
+            if attempt.sandbox_failure and self._launch.plan.shell == "sandboxed":
+                raise failures.sandbox_failed(attempt.sandbox_failure)
         self._is_listening = False
         return attempt
 
@@ -213,14 +212,5 @@ async def open_thread(
 
 
 def _image_block(path: str) -> Json:
-    try:
-        with Path(path).open("rb") as file:
-            data = file.read(IMAGE_LIMIT + 1)
-    except OSError as error:
-        raise InvalidArguments(("images", f"cannot be read: {error.strerror}")) from None
-    kinds = [kind for signature, kind in IMAGE_TYPES.items() if data.startswith(signature)]
-    if not kinds or len(data) > IMAGE_LIMIT:
-        raise InvalidArguments(("images", "must be PNG, JPEG, GIF or WebP files of at most 20 MiB"))
-    encoded = base64.b64encode(data).decode()
-    source = {"type": "base64", "media_type": f"image/{kinds[0]}", "data": encoded}
-    return {"type": "image", "source": source}
+    media_type, data = read_image(path)
+    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}

@@ -50,6 +50,7 @@ class Attempt:
     command_ran: bool = False
     rejections: int = 0
     resets_at: str | None = None
+    sandbox_failure: str | None = None
     last_message_id: str = ""
     _model: str = ""
     _hook_reason: str = ""
@@ -83,8 +84,7 @@ class Attempt:
                 self.tool_ran |= any("tool_use" in block.type for block in frame.message.content)
                 return [ALIVE] if frame.parent_tool_use_id else list(self._take_message(frame))
             case User(parent_tool_use_id=None) if isinstance(frame.message.content, list):
-                ended = (block.tool_use_id for block in frame.message.content)
-                return [events.StepEnded(step) for step in ended if step]
+                return list(self._take_tool_results(frame.message.content))
             case RateLimit(rate_limit_info={"status": "allowed_warning"}):
                 return [events.Warned("the Claude account is close to its usage limit")]
             case RateLimit(rate_limit_info={"status": "rejected", "resetsAt": int(seconds)}):
@@ -146,6 +146,12 @@ class Attempt:
         self.command_ran |= block.name == "Bash"
         label = LABELS.get(block.name, "using a tool")
         yield events.StepStarted(block.id, label, str(block.input.get("command", "")))
+
+    def _take_tool_results(self, blocks: list[Block]) -> Iterator[Event]:
+        for block in blocks:
+            self.sandbox_failure = self.sandbox_failure or block.sandbox_failure
+            if block.tool_use_id:
+                yield events.StepEnded(block.tool_use_id)
 
     def _take_result(self, result: Result) -> Iterator[Event]:
         if (

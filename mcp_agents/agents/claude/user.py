@@ -17,6 +17,8 @@ from mcp_agents.agents.terms import Denial
 from mcp_agents.errors import ToolError
 from mcp_agents.jsonl import Json
 
+# Each of these takes the place of the stored login.
+KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
 PROVIDER_VARIABLE = re.compile(
     r"ANTHROPIC_(\w*BASE_URL|FOUNDRY_RESOURCE|VERTEX_PROJECT_ID)"
     r"|CLAUDE_CODE_USE_(BEDROCK|VERTEX|FOUNDRY|MANTLE|GATEWAY|ANTHROPIC_\w+)"
@@ -235,11 +237,12 @@ def defaults_to_full_access() -> bool:
     return modes[-1:] == ["bypassPermissions"]
 
 
+def normalised(value: object) -> str:
+    """A variable's value, with one spelling for on, for off (""), and for each address."""
+    text = str(value or "").rstrip("/")
+    return {"true": "1", "false": "", "0": ""}.get(text.lower(), text)
+
+
 def providers(env: Mapping[str, object]) -> dict[str, str]:
-    """Each variable that chooses where prompts go, with "" for one that is switched off."""
-
-    def meaning(value: object) -> str:
-        text = str(value or "").rstrip("/")
-        return {"true": "1", "false": "", "0": ""}.get(text.lower(), text)
-
-    return {name: meaning(env[name]) for name in env if PROVIDER_VARIABLE.fullmatch(name)}
+    """Each variable that chooses where prompts go."""
+    return {name: normalised(env[name]) for name in env if PROVIDER_VARIABLE.fullmatch(name)}
