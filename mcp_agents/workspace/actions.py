@@ -11,8 +11,8 @@ import trio
 
 from mcp_agents.errors import ToolError
 from mcp_agents.workspace import git, restore, store, worktrees
-from mcp_agents.workspace.baseline import compare
 from mcp_agents.workspace.claims import Claim, open_claim
+from mcp_agents.workspace.comparison import compare
 from mcp_agents.workspace.files import as_text, name_some
 from mcp_agents.workspace.leftovers import Remade, find_leftovers, name_leftovers
 from mcp_agents.workspace.patches import count_lines, write_patch

@@ -120,13 +120,17 @@ class Tree:
 
     def entries(self, folder: str) -> list[str]:
         """The paths in `folder`. Those of folders end in a slash, as it does."""
-        with os.scandir(self.locate(f"{folder}.")[0]) as found:
-            return [
-                f"{folder}{each.name}/"
-                if each.is_dir(follow_symlinks=False)
-                else folder + each.name
-                for each in found
-            ]
+        return [path for path, _ in self._scan(folder)]
+
+    def stats(self, folder: str) -> list[tuple[str, os.stat_result]]:
+        """Each of the entries, with its `lstat`."""
+        return [(path, entry.stat(follow_symlinks=False)) for path, entry in self._scan(folder)]
+
+    def _scan(self, folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+        with os.scandir(self.locate(f"{folder}.")[0]) as entries:
+            for entry in entries:
+                ending = "/" if entry.is_dir(follow_symlinks=False) else ""
+                yield f"{folder}{entry.name}{ending}", entry
 
     def walk(self, folder: str) -> Iterator[str]:
         """All that is below `folder`, each folder after its contents."""

@@ -8,7 +8,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -40,7 +40,7 @@ _NOBODY = {"user.name": "mcp-agents", "user.email": "mcp-agents@localhost"}
 # A script, so that one keeper serves both commands.
 _DESCRIBE = (
     'git rev-parse --path-format=absolute --git-dir --git-common-dir "$@" && '
-    "printf '\\0' && exec git config --list -z"
+    "printf '\\0' && exec git config --list --show-origin -z"
 )
 _UNBORN = "ref: refs/heads/unborn"
 
@@ -94,6 +94,7 @@ class Repository(msgspec.Struct, frozen=True):
     config: dict[str, str]  # Only the inert settings are kept, as others may hold a password.
     filters: set[str]
     hooks: set[str]
+    sources: list[str] = []  # The head and the settings came from these files, or would now.
 
     @property
     def lfs_storage(self) -> Path:
@@ -119,35 +120,51 @@ def _describing(cwd: Path, env: dict[str, str], *questions: str) -> Command:
     return Command(["/bin/sh", "-c", _DESCRIBE, "sh", *questions], cwd, env)
 
 
-def _repository(places: Iterable[Path], head: list[str], entries: list[str]) -> Repository:
+def _repository(places: Iterable[Path], revisions: list[str], settings: list[str]) -> Repository:
+    """`revisions` has the head's commit and ref, if any. Each setting follows its origin."""
+    top, git_dir, common_dir = places
     config, filters, hooks = {}, set(), set()
-    for key, has_value, value in (entry.partition("\n") for entry in entries):
+    sources = {f"{common_dir}/{ref}" for ref in revisions[1:]}
+    for origin, setting in zip(settings[::2], settings[1::2], strict=True):
+        key, has_value, value = setting.partition("\n")
+        sources.update(_files_behind(top, origin, key, value))
         if _INERT.fullmatch(key):
             config[key] = value if has_value else "true"
         elif found := re.fullmatch(r"filter\.(.+)\.(?:clean|process)", key):
             filters.add(found[1])
         elif found := re.fullmatch(r"hook\.(.+)\.\w+", key):
             hooks.add(found[1])
-    top, git_dir, common_dir = places
-    return Repository(top, git_dir, common_dir, next(iter(head), None), config, filters, hooks)
+    head = revisions[0] if revisions else None
+    return Repository(top, git_dir, common_dir, head, config, filters, hooks, sorted(sources))
+
+
+def _files_behind(top: Path, origin: str, key: str, value: str) -> Iterator[str]:
+    """The file that a setting is in, and the one that it names."""
+    file = os.path.join(top, origin.removeprefix("file:"))
+    if origin.startswith("file:"):
+        yield file
+    if key in ("core.excludesfile", "core.attributesfile"):
+        yield os.path.join(top, os.path.expanduser(value))
+    elif key.startswith(("include.", "includeif.")):
+        yield os.path.join(os.path.dirname(file), os.path.expanduser(value))
 
 
 async def discover(cwd: Path, run: Run = run_alone) -> Repository | None:
     """The repository that the real path `cwd` is in, as git itself finds it."""
     if not any(os.path.exists(folder / ".git") for folder in (cwd, *cwd.parents)):
         return None
-    questions = "--show-toplevel", "--revs-only", "HEAD"
+    questions = "--show-toplevel", "--revs-only", "HEAD", "--symbolic-full-name", "HEAD"
     try:
         output = await run(_describing(cwd, {"LC_ALL": "C"}, *questions))
     except GitError as error:
         if "not a git repository (or any" in str(error):
             return None
         raise
-    answers, *entries = output.split("\0")[:-1]
-    git_dir, common_dir, top, *head = answers.split("\n")[:-1]
+    answers, *settings = output.split("\0")[:-1]
+    git_dir, common_dir, top, *revisions = answers.split("\n")[:-1]
     if not on_disk(cwd).is_relative_to(real_top := on_disk(Path(top))):
         raise GitError("the repository's work tree is somewhere else")
-    return _repository((real_top, Path(git_dir), Path(common_dir)), head, entries)
+    return _repository((real_top, Path(git_dir), Path(common_dir)), revisions, settings)
 
 
 async def reopen(top: Path, git_dir: Path, common_dir: Path, branch: str, run: Run) -> Repository:
@@ -155,8 +172,9 @@ async def reopen(top: Path, git_dir: Path, common_dir: Path, branch: str, run: R
     if (top.resolve(), git_dir.resolve()) != (top, git_dir):
         raise GitError("the worktree has been replaced by a link")
     output = await run(_describing(common_dir, {"GIT_DIR": "."}, "--revs-only", branch))
-    answers, *entries = output.split("\0")[:-1]
-    return _repository((top, git_dir, common_dir), answers.split("\n")[2:-1], entries)
+    answers, *settings = output.split("\0")[:-1]
+    _, _, *revisions = answers.split("\n")[:-1]
+    return _repository((top, git_dir, common_dir), revisions, settings)
 
 
 class Tracked(NamedTuple):
@@ -173,6 +191,7 @@ class Status(msgspec.Struct):
     deleted: set[str] = set()  # These are among the changed.
     untracked: set[str] = set()
     ignored: set[str] = set()
+    unentered: set[str] = set()  # Git did not look into these ignored folders.
 
     @classmethod
     def parse(cls, output: str, prefix: str = "") -> "Status":
@@ -182,6 +201,8 @@ class Status(msgspec.Struct):
                 # Many projects ignore `*.pyc`, and mean the folder that those are in.
                 above, cache, _ = line[2:].partition("__pycache__/")
                 status.ignored.add(prefix + above + cache)
+                if line.endswith("/"):
+                    status.unentered.add(prefix + line[2:])
             elif line[0] == "?":
                 status.untracked.add(prefix + line[2:])
             else:
@@ -204,6 +225,11 @@ class Status(msgspec.Struct):
                 self.deleted.add(prefix + path)
 
 
+def make_git_folders(path: Path) -> None:
+    for folder in ("", "refs", "info", "objects", "objects/info"):
+        (path / folder).mkdir(exist_ok=True)
+
+
 class StandIn:
     """A git directory of ours for the repository's files.
 
@@ -214,7 +240,7 @@ class StandIn:
         self, repository: Repository, path: Path, shell: Shell, *, keep_objects: bool = False
     ) -> None:
         self.repository, self.top, self.index = repository, repository.top, path / "index"
-        self._path, self._shell = path, shell
+        self.path, self._shell = path, shell
         settings = _NOBODY | repository.config | _QUIET
         # LFS is the one filter that is run, and by a command of ours, not the config's.
         lfs = "lfs" in repository.filters and shutil.which("git-lfs", path=shell.path)
@@ -236,10 +262,9 @@ class StandIn:
 
     def create(self, index_of: Path | None = None) -> None:
         """Copy the rules and the index as they are now: the repository's, or a git directory's."""
-        path, common = self._path, self.repository.common_dir
+        path, common = self.path, self.repository.common_dir
         own = index_of or self.repository.git_dir
-        for folder in ("refs", "info", "objects/info"):
-            (path / folder).mkdir(parents=True)
+        make_git_folders(path)
         (path / "HEAD").write_text(f"{self.repository.head or _UNBORN}\n")
         (path / "objects/info/alternates").write_bytes(os.fsencode(common / "objects"))
         config = "[core]\nrepositoryformatversion = 1\n"
@@ -253,7 +278,7 @@ class StandIn:
                 shutil.copy2(source / name, path / name)  # Git relies on the index's mtime.
 
     def forget_head(self) -> None:
-        (self._path / "HEAD").write_text(f"{_UNBORN}\n")
+        (self.path / "HEAD").write_text(f"{_UNBORN}\n")
 
     def command(self, *arguments: str, stdin: bytes = b"") -> Command:
         return Command(["git", *arguments], self.repository.top, self._env, stdin)

@@ -3,6 +3,7 @@
 import io
 import os
 import stat
+from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from mcp_agents.workspace.store import Blobs
 from mcp_agents.workspace.versions import Change, Version
 
 LARGEST_TEXT = 8 << 20  # A larger file is neither counted nor merged.
+SMALL_TEXT = 256 << 10  # To go through more than this takes longer than to start git.
 _SETTINGS = {"core.attributesfile": os.devnull, "core.protectntfs": "false"}
 
 
@@ -51,20 +53,41 @@ def _count_or_pair(changes: Sequence[Change], old: Path, new: Path, blobs: Blobs
     for number, change in enumerate(changes):
         trio.from_thread.check_cancelled()
         before, after = change.before, change.after
-        if before and after:
-            if before.blob and before.blob == after.blob:
-                change.lines = 0, 0
-            elif change.is_kept and max(before.size, after.size) <= LARGEST_TEXT:
-                has_pairs = True
-                for folder, version in ((old, before), (new, after)):
-                    folder.mkdir(exist_ok=True)
-                    os.link(blobs.path(version.blob), folder / str(number))
-        elif (only := before or after) and (text := _text(only, blobs)) is not None:
-            lines = text.count(b"\n")
-            if text and not text.endswith(b"\n"):
-                lines += 1
-            change.lines = (lines, 0) if after else (0, lines)
+        if before and after and before.blob and before.blob == after.blob:
+            change.lines = 0, 0
+            continue
+        old_text, new_text = (_text(each, blobs) if each else b"" for each in (before, after))
+        if old_text is None or new_text is None:
+            continue
+        if not (before and after):
+            change.lines = _line_count(new_text), _line_count(old_text)
+        elif counts := _count_one_block(old_text, new_text):
+            change.lines = counts
+        else:
+            has_pairs = True
+            for folder, version in ((old, before), (new, after)):
+                folder.mkdir(exist_ok=True)
+                os.link(blobs.path(version.blob), folder / str(number))
     return has_pairs
+
+
+def _line_count(text: bytes) -> int:
+    ends = text.count(b"\n")
+    return ends + 1 if text and not text.endswith(b"\n") else ends
+
+
+def _count_one_block(old_text: bytes, new_text: bytes) -> tuple[int, int] | None:
+    """The lines added and removed, if one block was replaced whole. That takes no diff."""
+    if len(old_text) + len(new_text) > SMALL_TEXT:
+        return None
+    old, new = (deque(io.BytesIO(text)) for text in (old_text, new_text))
+    while old and new and old[0] == new[0]:
+        old.popleft()
+        new.popleft()
+    while old and new and old[-1] == new[-1]:
+        old.pop()
+        new.pop()
+    return (len(new), len(old)) if set(old).isdisjoint(new) else None
 
 
 async def write_patch(

@@ -12,14 +12,9 @@ import trio
 from mcp_agents import state
 from mcp_agents.errors import ToolError
 from mcp_agents.workspace import branch, git, store
-from mcp_agents.workspace.baseline import (
-    Baseline,
-    Comparison,
-    compare,
-    load_baseline,
-    take_baseline,
-)
+from mcp_agents.workspace.baseline import Baseline, baseline_file, load_baseline, take_baseline
 from mcp_agents.workspace.claims import LAST_LOOK_SECONDS, Claim, open_claim
+from mcp_agents.workspace.comparison import Comparison, compare
 from mcp_agents.workspace.files import as_text, name_some, on_disk
 from mcp_agents.workspace.leftovers import name_leftovers
 from mcp_agents.workspace.patches import count_lines
@@ -80,7 +75,7 @@ async def record_changes(
             farewell = _last_look(claim, owner) if owner else None
             opened = open_shell(claim.place, *workspaces, locks=[claim.lock], farewell=farewell)
             shell = await stack.enter_async_context(opened)
-            stack.callback((claim.place / "baseline.json").unlink, missing_ok=True)
+            stack.callback(baseline_file(claim.place).unlink, missing_ok=True)
             found = await (worktree.open(shell) if worktree else git.discover(real, shell.run))
             taken = await take_baseline(real, found, claim.place, shell, hidden, origin)
             await _announce(claim, taken.region, owner)
@@ -113,7 +108,7 @@ async def record_changes(
 
 def _last_look(claim: Claim, owner: str) -> tuple[list[str], float]:
     program = [sys.executable, "-P", "-m", "mcp_agents.workspace.last_look", claim.job_id, owner]
-    unfinished = str(claim.place / "baseline.json")
+    unfinished = str(baseline_file(claim.place))
     return ["/bin/sh", "-c", _IF_UNFINISHED, "sh", unfinished, *program], LAST_LOOK_SECONDS
 
 

@@ -68,10 +68,14 @@ def errors_of(output: Path) -> Path:
     return output.with_suffix(".err")
 
 
-def read_output(output: Path) -> str:
+def read_output_bytes(output: Path) -> bytes:
     if output.stat().st_size > OUTPUT_LIMIT:
         raise OutputTooLarge(f"git printed more than {OUTPUT_LIMIT} bytes")
-    return os.fsdecode(output.read_bytes()).removesuffix("\n")
+    return output.read_bytes()
+
+
+def read_output(output: Path) -> str:
+    return os.fsdecode(read_output_bytes(output)).removesuffix("\n")
 
 
 class Shell:
@@ -112,10 +116,10 @@ class Shell:
         steps = [f"cd {shlex.quote(str(command.cwd))}"]
         if command.env:
             steps.append(f"export {shlex.join(map('='.join, command.env.items()))}")
-        steps.append(f"exec {shlex.join(command.argv)}")
+        steps.append(shlex.join(command.argv))
         files = (shlex.quote(str(file)) for file in (source, output, errors_of(output)))
         redirections = "<{} >{} 2>{}".format(*files)
-        return f"{{ ({' && '.join(steps)}) {redirections}; echo {output.name} $?; }} &\n"
+        return f"{{ {{ {' && '.join(steps)}; }} {redirections}; echo {output.name} $?; }} &\n"
 
     async def _send(self, script: str) -> None:
         async with self._sending:
@@ -178,4 +182,8 @@ async def open_shell(
     env = _environment(workspaces)
     opened = open_process_tree(["/bin/sh"], cwd="/", env=env, locks=locks, farewell=farewell)
     async with AsyncExitStack() as closing:
-        yield Shell(await closing.enter_async_context(opened), closing, scratch, env["PATH"])
+        tree = await closing.enter_async_context(opened)
+        closing.callback(
+            tree.stdin.close
+        )  # The shell then exits sooner than a signal would end it.
+        yield Shell(tree, closing, scratch, env["PATH"])

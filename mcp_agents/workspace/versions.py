@@ -13,9 +13,12 @@ import trio
 from mcp_agents.errors import InvalidArguments
 from mcp_agents.workspace import store
 from mcp_agents.workspace.files import Tree, as_text, folders_above
+from mcp_agents.workspace.git import PLACEHOLDERS
 
 BYTES_PER_SNAPSHOT, FILES_PER_SNAPSHOT = 512 << 20, 50_000
-COARSEST_CLOCK_NS = 2 * 10**9  # A file written twice within this time may keep its stamp.
+# A file that is written twice within one tick of its file system's clock may keep its stamp.
+SECOND_NS = 10**9
+FINE_TICK_NS, COARSE_TICK_NS = SECOND_NS // 10, 2 * SECOND_NS
 
 
 class Stamp(NamedTuple):
@@ -27,6 +30,11 @@ class Stamp(NamedTuple):
     @classmethod
     def of(cls, found: os.stat_result) -> "Stamp":
         return cls(found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+
+    def is_settled(self, moment: int) -> bool:
+        """Whether any write after `moment` would give the file another stamp."""
+        has_fraction = self.ctime % SECOND_NS != 0
+        return self.ctime < moment - (FINE_TICK_NS if has_fraction else COARSE_TICK_NS)
 
 
 class Version(msgspec.Struct, frozen=True, array_like=True):
@@ -61,10 +69,9 @@ class Survey(msgspec.Struct, frozen=True):
 
     def still_valid(self, path: str, stamp: Stamp, blobs: store.Blobs) -> Version | None:
         known = self.files.get(path)
-        is_settled = stamp.ctime < self.taken - COARSEST_CLOCK_NS
-        if known and known.stamp == stamp and is_settled and blobs.has(known.blob, known.size):
-            return known
-        return None
+        if not known or known.stamp != stamp or not stamp.is_settled(self.taken):
+            return None
+        return known if blobs.has(known.blob, known.size) else None
 
 
 def read_versions(
@@ -107,6 +114,13 @@ def read_versions(
             blob, size = blobs.add(content)
         versions[path] = Version(found.st_mode, size, blob, stamp)
     return versions
+
+
+def forget_placeholders(versions: dict[str, Version | None], tracked: Collection[str] = ()) -> None:
+    """They are a sandbox's, which may be another turn's, and count as absent."""
+    for path, version in versions.items():
+        if version and (version.mode, version.size) in PLACEHOLDERS and path not in tracked:
+            versions[path] = None
 
 
 class Change(msgspec.Struct, omit_defaults=True):

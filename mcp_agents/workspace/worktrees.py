@@ -11,7 +11,8 @@ import trio
 
 from mcp_agents import state
 from mcp_agents.workspace import store
-from mcp_agents.workspace.baseline import Area, Baseline, load_baseline, take_baseline
+from mcp_agents.workspace.areas import Area
+from mcp_agents.workspace.baseline import Baseline, baseline_file, load_baseline, take_baseline
 from mcp_agents.workspace.git import GitError, Repository, reopen
 from mcp_agents.workspace.shell import Command, Shell
 from mcp_agents.workspace.versions import Change, same
@@ -99,7 +100,7 @@ async def mark_start(worktree: Worktree, shell: Shell) -> None:
 
 
 def _clear_baseline(worktree: Worktree) -> None:
-    (state.private_dir(worktree.place) / "baseline.json").unlink(missing_ok=True)
+    baseline_file(state.private_dir(worktree.place)).unlink(missing_ok=True)
     for stand_in in worktree.place.glob("git-*"):
         shutil.rmtree(stand_in)
 
@@ -121,7 +122,7 @@ async def start_of(worktree: Worktree, shell: Shell) -> Baseline:
     git = baseline.stand_in(area, worktree.place, shell)
     await trio.to_thread.run_sync(git.create)
     await git.run("read-tree", "--reset", base)
-    store.save(worktree.place / "baseline.json", baseline)
+    store.save(baseline_file(worktree.place), baseline)
     return baseline
 
 

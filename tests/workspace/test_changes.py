@@ -10,9 +10,10 @@ import psutil
 import pytest
 import trio
 
-from mcp_agents import state
+from mcp_agents import presence, state
 from mcp_agents.errors import ToolError
-from mcp_agents.workspace import ChangedFile, baseline, files, store, versions
+from mcp_agents.workspace import ChangedFile, baseline, files, shell, store, versions
+from mcp_agents.workspace.claims import LAST_LOOK_SECONDS
 from supervisors import process
 from tests.support.checkouts import (
     apply,
@@ -25,6 +26,7 @@ from tests.support.checkouts import (
     turn,
     undo,
 )
+from tests.support.world import until
 
 
 async def undone_turn(top, script, cwd=None):
@@ -34,6 +36,24 @@ async def undone_turn(top, script, cwd=None):
     await undo(report)
     assert contents(top) == before
     return report
+
+
+async def settle():
+    """Let all files grow old enough for their stamps to be trusted."""
+    await trio.sleep(1.1 * versions.FINE_TICK_NS / 1e9)
+
+
+@pytest.fixture
+def git_runs(monkeypatch):
+    """The folder of each command that a shell is given."""
+    folders, run_together = [], shell.Shell.run_together
+
+    def counting(self, *commands):
+        folders.extend(command.cwd for command in commands)
+        return run_together(self, *commands)
+
+    monkeypatch.setattr(shell.Shell, "run_together", counting)
+    return folders
 
 
 def set_traps(project):
@@ -150,11 +170,107 @@ async def test_many_nested_repositories_cost_one_keeper(project, monkeypatch):
     assert started.call_count == 1
 
 
-async def test_a_turn_that_kills_our_shell_is_still_recorded(project):
-    async with recording(project) as report:
-        (keeper,) = psutil.Process().children()
-        keeper.children()[0].kill()
-        sh(project, "echo x > a")
+async def test_git_is_not_run_in_a_nested_repository_until_it_changes(project, git_runs):
+    sh(project, "for name in one two two/three; do git clone -q . $name; done; date > one/notes")
+    sh(project, "mkdir one/cache.log")
+    await settle()
+    await turn(project, "echo x > a")
+    assert [git_runs.count(project / name) for name in ("one", "two", "two/three")] == [3, 3, 3]
+    git_runs.clear()
+    assert (await turn(project, "echo y | tee a one/cache.log/x")).changes == {"a": "modified"}
+    assert set(git_runs) == {project}
+    report = await undone_turn(project, "echo x > two/three/a")
+    assert report.changes == {"two/three/a": "modified"}
+    assert git_runs.count(project / "two/three") and not git_runs.count(project / "two")
+
+
+@pytest.mark.parametrize(
+    ("script", "changes"),
+    [
+        ("cp -p a ../../old; echo A > a; touch -r ../../old a", {"a": "modified"}),
+        ("rm src/f; chmod +x b", {"src/f": "deleted", "b": "modified"}),
+        ("echo x | tee notes x.log", {"notes": "modified", "x.log": "modified"}),
+        ("echo x > empty/new", {"empty/new": "added"}),
+        ("echo x > __pycache__/tracked", {"__pycache__/tracked": "modified"}),
+        ("echo x > a; git commit -qam x; echo damaged > .git/index", {"a": "modified"}),
+    ],
+)
+async def test_any_change_in_a_known_nested_repository_is_undone(project, script, changes):
+    sh(project, "git clone -q . inner")
+    sh(
+        project / "inner",
+        """mkdir empty __pycache__; date | tee notes x.log __pycache__/{tracked,y.log}
+        git add __pycache__/tracked; git commit -qm Cache""",
+    )
+    await settle()
+    await turn(project, "true")
+    report = await undone_turn(project, f"cd inner; {script}")
+    assert report.changes == {f"inner/{path}": status for path, status in changes.items()}
+
+
+@pytest.mark.parametrize(
+    ("rule", "lifting"),
+    [
+        ("echo out > .git/info/exclude", "rm .git/info/exclude"),
+        ("mkdir -p ~/.config/git; echo out > ~/.config/git/ignore", "rm -r ~/.config"),
+        ("echo out > ~/rules; git config core.excludesfile '~/rules'", ": > ~/rules"),
+        (
+            """echo out > ~/rules; git config --global core.excludesfile ~/rules
+            git config --global includeIf.gitdir:inner/.path absent""",
+            "git config -f ~/absent core.excludesfile /nowhere",
+        ),
+    ],
+)
+async def test_a_nested_repository_is_listed_again_under_new_settings(project, rule, lifting):
+    sh(project, f"git clone -q . inner; cd inner; mkdir out; date > out/x; {rule}")
+    await settle()
+    assert (await turn(project, "echo 1 >> inner/out/x")).changes == {}
+    sh(project / "inner", lifting)
+    await settle()
+    report = await undone_turn(project, "echo 2 >> inner/out/x")
+    assert report.changes == {"inner/out/x": "modified"}
+
+
+async def test_what_became_uncommitted_in_a_nested_repository_is_copied(project):
+    sh(project, "git clone -q . inner; cd inner; date > a; git commit -qam Mine")
+    await settle()
+    await turn(project, "true")
+    sh(project / "inner", "git reset -q --soft HEAD^")
+    await settle()
+    dropping = "git reset -q --hard; git reflog expire --expire=now --all; git gc -q --prune=now"
+    report = await undone_turn(project, f"cd inner; {dropping}")
+    assert report.changes == {"inner/a": "modified"}
+
+
+def test_a_stamp_is_trusted_only_after_a_tick_of_its_clock():
+    def is_settled(ctime, moment):
+        return versions.Stamp(1, 1, 0, int(ctime * 1e9)).is_settled(int(moment * 1e9))
+
+    assert not is_settled(10.5, 10.52) and is_settled(10.5, 10.7)
+    assert not is_settled(10, 11.9) and is_settled(10, 12.1)
+
+
+async def test_a_small_turn_runs_few_commands_and_counts_lines_as_git_does(project, git_runs):
+    sh(project, "seq 9 | tee a b c d; printf 1 > e")
+    await turn(project, "echo more >> a")
+    assert len(git_runs) == 4
+    sh(project, "git add .")
+    script = r"""sed '3,4s/$/x/' a > x; mv x a; sed '2d;8s/$/x/' b > x; mv x b; seq 9 -1 1 > c
+        printf '1\r2\n' > d; seq 2 > e"""
+    report = await turn(project, script)
+    counts = [f"{each.added}\t{each.removed}\t{each.path}" for each in report.files]
+    assert counts == sh(project, "git diff --numstat").splitlines()
+
+
+async def test_a_turn_that_kills_our_shell_is_still_recorded_at_once(project):
+    with presence.open_presence() as own:
+        async with recording(project, owner=own.name) as report:
+            (keeper,) = psutil.Process().children()
+            keeper.children()[0].kill()
+            sh(project, "echo x > a")
+            await until(lambda: any("python" in each.name() for each in keeper.children()))
+            ended = trio.current_time()
+        assert trio.current_time() - ended < LAST_LOOK_SECONDS / 2
     assert report.changes == {"a": "modified"}
 
 
@@ -321,7 +437,8 @@ async def test_a_second_turn_on_a_dirty_tree_stores_and_reads_nothing_twice(proj
     first = stored()
     await turn(project, "true")
     assert stored() == first and len(first) == 3
-    monkeypatch.setattr(versions, "COARSEST_CLOCK_NS", 0)
+    await settle()
+    await turn(project, "true")
     monkeypatch.setattr(files.Tree, "read", None)
     assert (await turn(project, "true")).changes == {}
     assert state.state_root().stat().st_mode & 0o077 == 0
