@@ -78,7 +78,7 @@ async def start_discard(runtime: Runtime, tool: str, worktree: Worktree) -> Job:
 
 
 async def worktree_of(runtime: Runtime, job: Record) -> Worktree:
-    """`job` is a whole record."""
+    """`job` must have been loaded with its outcome."""
     if job.thread_id:
         for home in await runtime.project.all_threads():
             if home.knows(job.thread_id) and (worktree := home.load(job.thread_id).worktree):

@@ -22,6 +22,7 @@ from mcp_agents.agents.terms import Denial, Terms
 from mcp_agents.errors import ToolError
 from mcp_agents.settings import Settings
 from mcp_agents.turns.threads import Policy
+from mcp_agents.workspace.files import real_path
 
 # People deny these to save tokens, and no build or test works without them.
 BUILD_FOLDERS = {
@@ -75,7 +76,7 @@ def terms_for(policy: Policy, root: Path, settings: Settings) -> Terms:
         hidden_variables=sorted({name for d in demands for name in d.secret_variables}),
         denials=sorted(_in_every_checkout(denials, layout.checkouts(top))),
         guarded_names=names,
-        guarded_paths=sorted({each for path in guarded for each in (path, _real(path))}),
+        guarded_paths=sorted({each for path in guarded for each in (path, real_path(path))}),
     )
 
 
@@ -101,11 +102,6 @@ def check_cwd(terms: Terms) -> None:
                 f"cwd is in {folder}, which stays read-only because its files are run outside the "
                 "sandbox; ask for read-only, or make that edit yourself",
             )
-
-
-def _real(path: Path) -> Path:
-    """Before Python 3.13, `resolve` raises for a loop of links, which any turn can leave."""
-    return Path(os.path.realpath(path))
 
 
 def _from_the_top(folder: Path) -> list[Path]:
@@ -137,7 +133,7 @@ def _git_entries(top: Path) -> Iterator[Path]:
     listing = top / ".gitmodules"
     if os.path.isfile(listing):  # Reading a named pipe would never end.
         yield listing  # Otherwise one turn could take a submodule out of the next turn's guard.
-        for inner in {_real(top / path) for path in _submodule_paths(listing)}:
+        for inner in {real_path(top / path) for path in _submodule_paths(listing)}:
             if top in inner.parents and layout.is_checkout(inner):
                 yield from _git_entries(inner)
 

@@ -9,10 +9,13 @@ from supervisors import open_companions
 
 
 class Recorder:
+    """It holds one recording at a time. With none, `wait_ready` and `end` return at once."""
+
     def __init__(self, nursery: trio.Nursery) -> None:
         self._nursery = nursery
-        self._ready = self._over = self._closed = trio.Event()
+        self._ready, self._over, self._closed = trio.Event(), trio.Event(), trio.Event()
         self._ready.set()
+        self._closed.set()
 
     def begin(self, recording: AbstractAsyncContextManager[object]) -> None:
         async def hold() -> None:
@@ -33,6 +36,7 @@ class Recorder:
         await self._ready.wait()
 
     async def end(self) -> None:
+        """Say that the agent has stopped, and return when its changes are recorded."""
         self._over.set()
         with trio.CancelScope(shield=True):
             await self._closed.wait()

@@ -50,9 +50,9 @@ async def _run(
                 *filter(Path.is_dir, map(Path, allowed.writable)),
             ]
             network = allowed.network is True  # Only an agent's own proxy can allow single hosts.
-            limits = (
-                " in the turn's sandbox" if network else " in the turn's sandbox, with no network"
-            )
+            limits = " in the turn's sandbox"
+            if not network:
+                limits += ", with no network"
             sandbox = open_sandbox(
                 argv, terms, writable=writable, network=network, unavailable=FAILED
             )

@@ -13,16 +13,15 @@ from mcp_agents.errors import ToolError
 from mcp_agents.workspace import git, restore, store, worktrees
 from mcp_agents.workspace.claims import Claim, open_claim
 from mcp_agents.workspace.comparison import compare
-from mcp_agents.workspace.files import as_text, name_some
+from mcp_agents.workspace.files import PathFilter, as_text, name_some
 from mcp_agents.workspace.leftovers import Remade, find_leftovers, name_leftovers
 from mcp_agents.workspace.patches import count_lines, write_patch
-from mcp_agents.workspace.recording import MayRead, Report, anything, find_record, recover
+from mcp_agents.workspace.recording import SCAN_SECONDS, Report, anything, find_record, recover
 from mcp_agents.workspace.restore import Journal
 from mcp_agents.workspace.shell import Shell, open_shell
 from mcp_agents.workspace.versions import Change, Record, listing, renames, same, select
-from mcp_agents.workspace.worktrees import Ledger, Worktree
+from mcp_agents.workspace.worktrees import CLEANUP_SECONDS, Ledger, Worktree
 
-CLEANUP_SECONDS = 30
 PATHS_IN_AN_ERROR = 100
 
 
@@ -46,7 +45,7 @@ class Patch(NamedTuple):
 
 @asynccontextmanager
 async def open_patch(
-    job_id: str, paths: Sequence[str] = (), may_read: MayRead | None = None
+    job_id: str, paths: Sequence[str] = (), may_read: PathFilter | None = None
 ) -> AsyncIterator[Patch]:
     """A job's own patch, in a file that lasts for the block.
 
@@ -63,7 +62,7 @@ async def open_patch(
 
 
 def _to_show(
-    record: Record, paths: Sequence[str], may_read: MayRead | None
+    record: Record, paths: Sequence[str], may_read: PathFilter | None
 ) -> tuple[list[Change], list[str]]:
     changes, warnings = select(record, paths), list(record.caveats)
     if unkept := [change.path for change in changes if not change.is_kept]:
@@ -77,12 +76,13 @@ def _to_show(
         withheld |= {path for path, source in renames(changes).items() if source.path in withheld}
     if withheld:
         warnings.append(f"not shown, as they are ignored or denied: {name_some(withheld)}")
-    return [
-        change for change in changes if change.is_kept and change.path not in withheld
-    ], warnings
+    shown = [change for change in changes if change.is_kept and change.path not in withheld]
+    return shown, warnings
 
 
 class _Writer(NamedTuple):
+    """What an undo, an apply or a discard works with."""
+
     verb: str
     claim: Claim
     shell: Shell
@@ -147,7 +147,7 @@ async def _carry_out(writer: _Writer, record: Record, plan: restore.Plan, journa
 
 
 async def _only_inside(
-    top: Path, changes: Sequence[Change], may_write: MayRead, report: Report
+    top: Path, changes: Sequence[Change], may_write: PathFilter, report: Report
 ) -> list[Change]:
     def outside() -> set[str]:
         # A link is replaced and not followed, so only the place of its folder counts.
@@ -166,7 +166,7 @@ async def undo(
     report: Report,
     *,
     job_id: str,
-    may_write: MayRead = anything,
+    may_write: PathFilter = anything,
 ) -> None:
     """Take back the changes of the job `target_id`. That is recorded under `job_id`."""
     async with _failing_as("undo"):
@@ -206,7 +206,7 @@ def _require_folder(worktree: Worktree) -> None:
 
 
 async def apply(
-    worktree: Worktree, report: Report, *, job_id: str, may_write: MayRead = anything
+    worktree: Worktree, report: Report, *, job_id: str, may_write: PathFilter = anything
 ) -> None:
     """Make in the checkout what the agent has changed in the worktree and is not yet there."""
     _require_folder(worktree)
@@ -217,13 +217,7 @@ async def apply(
         wanted = await trio.to_thread.run_sync(_not_yet_applied, worktree, comparison.changes)
         wanted = await _only_kept(await _only_inside(origin, wanted, may_write, report), writer)
         journal = Journal(f"apply {worktree.path}")
-        last_run = await trio.to_thread.run_sync(journal.load)
-        if last_run and last_run.is_finished:
-            last_run = None
-        elif last_run:  # What it wrote counts only where the worktree has not moved on since.
-            targets = {change.path: change.after for change in wanted}
-            stale = {c.path for c in last_run.applied if not same(c.after, targets.get(c.path))}
-            last_run.changes = [step for step in last_run.changes if step.path not in stale]
+        last_run = await trio.to_thread.run_sync(_interrupted_apply, journal, wanted)
         plan = await restore.plan(origin, wanted, last_run, writer.shell, writer.blobs)
         # Each side may have a log or a cache of its own, which must not stop the rest.
         if own := {change.path for change in plan.clashes if change.ignored}:
@@ -235,6 +229,17 @@ async def apply(
         await _carry_out(writer, record, plan, journal)
         if left := await name_leftovers(worktree, start, comparison):
             report.warn(left)
+
+
+def _interrupted_apply(journal: Journal, wanted: Sequence[Change]) -> Record | None:
+    """What it wrote counts only for the files that the worktree has not changed since."""
+    last_run = journal.load()
+    if not last_run or last_run.is_finished:
+        return None
+    targets = {change.path: change.after for change in wanted}
+    stale = {each.path for each in last_run.applied if not same(each.after, targets.get(each.path))}
+    last_run.changes = [step for step in last_run.changes if step.path not in stale]
+    return last_run
 
 
 def _not_yet_applied(worktree: Worktree, changes: Sequence[Change]) -> list[Change]:
@@ -311,7 +316,9 @@ async def _has_work(worktree: Worktree, shell: Shell) -> bool:
 async def accept_setup(worktree: Worktree) -> None:
     """Say that what has changed in a new worktree so far is not the agent's work."""
     async with _failing_as("worktree"), _open_own_shell(worktree) as shell:
-        await worktrees.mark_start(worktree, shell)
+        with trio.move_on_after(SCAN_SECONDS):
+            return await worktrees.mark_start(worktree, shell)
+        raise git.GitError(f"git took over {SCAN_SECONDS} s")
 
 
 @asynccontextmanager

@@ -5,8 +5,6 @@ Paths start at the workspace's top, and those of folders end in a slash.
 
 import os
 import re
-import shutil
-import tempfile
 from collections import deque
 from collections.abc import Collection
 from pathlib import Path
@@ -14,11 +12,11 @@ from pathlib import Path
 import msgspec
 import trio
 
-from mcp_agents.workspace.files import Tree, open_tree
-from mcp_agents.workspace.git import Repository, StandIn, make_git_folders
+from mcp_agents.workspace.files import Tree
+from mcp_agents.workspace.git import Repository
 from mcp_agents.workspace.shell import Shell, read_output, read_output_bytes
-from mcp_agents.workspace.store import Blobs
-from mcp_agents.workspace.versions import Stamp, Version
+from mcp_agents.workspace.stand_in import StandIn
+from mcp_agents.workspace.versions import Version
 
 # In `ls-files -v --stage -z`, this finds the submodules and the files that have a mark.
 _UNUSUAL_ENTRY = re.compile(rb"\0(?!H 1[02])(.) (\d+) [^\t]*\t([^\0]+)")
@@ -43,28 +41,6 @@ class Area(msgspec.Struct, frozen=True):
     listing: Listing | None = None
     fingerprint: str = ""
     stand_in: dict[str, Version] = {}
-
-
-def keep_stand_in(path: Path, blobs: Blobs) -> dict[str, Version]:
-    """Its files, from which `restore_stand_in` makes it again. It runs in a thread."""
-    versions = {}
-    with open_tree(path) as tree:
-        for name in tree.walk(""):
-            if not name.endswith("/") and (found := tree.lstat(name)):
-                with tree.read(name, found.st_mode) as content:
-                    blob, size = blobs.add(content)
-                versions[name] = Version(found.st_mode, size, blob, Stamp.of(found))
-    return versions
-
-
-def restore_stand_in(path: Path, versions: dict[str, Version], blobs: Blobs) -> None:
-    draft = Path(tempfile.mkdtemp(prefix=path.name, dir=path.parent))
-    make_git_folders(draft)
-    for name, version in versions.items():
-        assert version.stamp
-        shutil.copyfile(blobs.path(version.blob), draft / name)
-        os.utime(draft / name, ns=(0, version.stamp.mtime))  # Git relies on the index's mtime.
-    draft.rename(path)
 
 
 async def list_repository(area: Area, git: StandIn, shell: Shell) -> Listing:

@@ -15,11 +15,12 @@ from msgspec.structs import replace
 
 from mcp_agents import state
 from mcp_agents.workspace import store
-from mcp_agents.workspace.areas import Area, Listing, keep_stand_in, list_folder, list_repository
-from mcp_agents.workspace.files import is_below, open_tree
+from mcp_agents.workspace.areas import Area, Listing, list_folder, list_repository
+from mcp_agents.workspace.files import holds_home, is_below, open_tree
 from mcp_agents.workspace.fingerprints import Fingerprinter
-from mcp_agents.workspace.git import Repository, StandIn, discover
+from mcp_agents.workspace.git import Repository, discover_at
 from mcp_agents.workspace.shell import GitError, Shell, for_each
+from mcp_agents.workspace.stand_in import StandIn
 from mcp_agents.workspace.versions import (
     FILES_PER_SNAPSHOT,
     Survey,
@@ -72,11 +73,10 @@ async def take_baseline(
     """Of the repository, or else of `cwd`. It is saved in `place`, which `compare` needs too."""
     top = repository.top if repository else cwd
     below_top = f"{cwd.relative_to(top)}/" if cwd != top else ""
-    holds_home = Path.home().resolve().is_relative_to(top)
-    if holds_home and not repository:  # Its keys, caches and cloud drives are no project's.
+    if holds_home(top) and not repository:  # HOME has keys, caches and cloud drives in it.
         raise GitError("no snapshot is taken of a whole home folder")
     # A repository of dotfiles is not the project of whoever works somewhere in HOME.
-    scope = below_top if holds_home else ""
+    scope = below_top if holds_home(top) else ""
     baseline = Baseline(top=top, cwd=cwd, origin=origin or top, private=private_paths(top, hidden))
     async with store.open_blobs() as blobs:
         scan = _Scan(baseline, place, shell, blobs)
@@ -161,8 +161,7 @@ class _Scan:
                 has_dot_git = tree.lstat(f"{folder}.git") is not None
             if not has_dot_git:  # A submodule in one of our worktrees has none.
                 return await self.add(Area(folder, None))
-            inner = await discover(top / folder, self._shell.run)
-            if inner and inner.top == top / folder:
+            if inner := await discover_at(top / folder, self._shell.run):
                 return await self.add(Area(folder, inner))
         self._baseline.unseen.add(folder)
 
@@ -174,7 +173,7 @@ class _Scan:
             for number, area in enumerate(areas):
                 if area.listing and not area.fingerprint and (found := fingerprinter.of(area)):
                     git = self._baseline.stand_in(area, self._place, self._shell)
-                    files = keep_stand_in(git.path, self._blobs)
+                    files = git.keep(self._blobs)
                     areas[number] = replace(area, fingerprint=found, stand_in=files)
         return {area.prefix: area for area in areas if area.fingerprint}
 

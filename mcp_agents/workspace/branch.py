@@ -8,17 +8,19 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import trio
 
 from mcp_agents import children
 from mcp_agents.workspace.baseline import load_baseline
-from mcp_agents.workspace.files import is_below, name_some
-from mcp_agents.workspace.git import GitError, StandIn, Status, is_any_placeholder
+from mcp_agents.workspace.files import PathFilter, is_below, name_some
+from mcp_agents.workspace.git import GitError, is_any_placeholder
 from mcp_agents.workspace.leftovers import Remade
 from mcp_agents.workspace.shell import Shell
+from mcp_agents.workspace.stand_in import StandIn, new_stand_in
+from mcp_agents.workspace.status import Status
 from mcp_agents.workspace.versions import Change
 from mcp_agents.workspace.worktrees import Ledger, Worktree
 
@@ -32,11 +34,10 @@ def subject(title: str) -> str:
 
 
 def install_index(git: StandIn) -> None:
-    # With its mtime, by which git knows which of its entries it must not trust.
-    git_dir = git.repository.git_dir
-    Path(shutil.copy2(git.index, git_dir / f"index.{secrets.token_hex(4)}")).replace(
-        git_dir / "index"
-    )
+    """The index keeps its mtime, by which git knows which entries it must not trust."""
+    draft = git.repository.git_dir / f"index.{secrets.token_hex(4)}"
+    shutil.copy2(git.index, draft)
+    draft.replace(git.repository.git_dir / "index")
 
 
 async def commit(
@@ -44,24 +45,23 @@ async def commit(
     title: str,
     changes: Sequence[Change],
     shell: Shell,
-    may_read: Callable[[Path], bool],
+    may_read: PathFilter,
 ) -> list[str]:
     """Bring the branch up to date after a turn that made `changes`. Returns warnings."""
     if not (ledger := Ledger.of(worktree)).title:
         ledger.title = subject(title)
         ledger.save()
-    repository, ref, warnings = await worktree.open(shell), f"refs/heads/{worktree.branch}", []
+    repository, warnings = await worktree.open(shell), []
     if not (tip := repository.head):
         raise GitError("the branch has been deleted")
-    asking = "for-each-ref", "--format=%(tree) %(worktreepath)", ref
+    asking = "for-each-ref", "--format=%(tree) %(worktreepath)", worktree.ref
     old_tree, _, checked_out = (await repository.change_refs(shell, *asking)).partition(" ")
     if not checked_out:
         warnings.append(f"the worktree has left {worktree.branch}; its files still go there")
     elif Path(checked_out).resolve() != repository.top:
         raise GitError("the branch is checked out somewhere else")
 
-    git = StandIn(repository, shell.new_file(), shell, keep_objects=True)
-    await trio.to_thread.run_sync(git.create)
+    git = await new_stand_in(repository, shell, keep_objects=True)
     await git.run("read-tree", "--reset", tip)
     status = await git.status()
     gone, written = await trio.to_thread.run_sync(_choose, worktree, status, may_read)
@@ -69,18 +69,19 @@ async def commit(
         words = (await git.run("check-attr", "-z", "--stdin", "filter", paths=written)).split("\0")
         filters = zip(words[:-1:3], words[2::3], strict=True)
         written -= {path for path, name in filters if name in git.skipped_filters}
-    # Not `git add`, which runs git in each submodule.
+    # `git add` would run git in each submodule.
     for how, paths in (("--force-remove", gone), ("--add", written)):
         if paths:
             await git.run("update-index", how, "--replace", "-z", "--stdin", paths=sorted(paths))
     if (tree := await git.run("write-tree")) != old_tree:
         made = await git.run("commit-tree", "-p", tip, "-m", subject(title), tree)
-        await repository.change_refs(shell, "update-ref", "--no-deref", ref, made, tip)
+        await repository.change_refs(shell, "update-ref", "--no-deref", worktree.ref, made, tip)
     if checked_out:
         await trio.to_thread.run_sync(install_index, git)
 
     def left_out() -> list[str]:
-        held, remade = (status.changed.keys() | status.untracked) - gone - written, Remade(git.top)
+        held = (status.changed.keys() | status.untracked) - gone - written
+        remade = Remade(git.top)
         return [each.path for each in changes if each.path in held and each.path not in remade]
 
     if missing := await trio.to_thread.run_sync(left_out):
@@ -88,9 +89,7 @@ async def commit(
     return warnings
 
 
-def _choose(
-    worktree: Worktree, status: Status, may_read: Callable[[Path], bool]
-) -> tuple[set[str], set[str]]:
+def _choose(worktree: Worktree, status: Status, may_read: PathFilter) -> tuple[set[str], set[str]]:
     """The paths to take out of the branch, and those to put in."""
     top, start = Path(worktree.path), load_baseline(worktree.place)
     users_own = start.uncommitted | start.ignored if start else set()

@@ -7,13 +7,17 @@ index has the size that the file had on disk, and that shows which form it was i
 import io
 import os
 import re
+import stat
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import trio
 
-from mcp_agents.workspace.git import StandIn, Tracked, nul_separated
+from mcp_agents.workspace.git import Repository, nul_separated
 from mcp_agents.workspace.shell import Shell, read_output
+from mcp_agents.workspace.stand_in import StandIn
+from mcp_agents.workspace.status import Tracked
 from mcp_agents.workspace.store import Blobs
 from mcp_agents.workspace.versions import BYTES_PER_SNAPSHOT, Version
 
@@ -45,13 +49,31 @@ async def read_committed(
         await shell.run(git.command(*checkout, stdin=nul_separated(converted)))
         for path in converted:
             found[path] = await trio.to_thread.run_sync(_keep_file, place / path, blobs)
-    versions = {path: Version(tracked.mode) for path, tracked in files.items()}
+    modes = await trio.to_thread.run_sync(_modes_on_disk, git.repository, files)
+    versions = {path: Version(mode) for path, mode in modes.items()}
     for path, (blob, size) in found.items():
-        versions[path] = Version(files[path].mode, size, blob)
+        versions[path] = Version(modes[path], size, blob)
     return versions
 
 
+def _modes_on_disk(repository: Repository, files: Mapping[str, Tracked]) -> dict[str, int]:
+    """Where git is told to disregard a mode, the one that the file has now is the best guess."""
+    heeds_mode = {
+        stat.S_IFREG: repository.is_set("core.filemode", default=True),
+        stat.S_IFLNK: repository.is_set("core.symlinks", default=True),
+    }
+    modes = {path: tracked.mode for path, tracked in files.items()}
+    for path, mode in modes.items():
+        if not heeds_mode.get(stat.S_IFMT(mode), True):
+            modes[path] = stat.S_IFREG | (mode & 0o777 or 0o644)
+            with suppress(OSError):
+                if stat.S_ISREG(now := os.lstat(repository.top / path).st_mode):
+                    modes[path] = now
+    return modes
+
+
 def _choose(listing: Path, files: Mapping[str, Tracked]) -> dict[str, int]:
+    """The size on disk of each file that fits in a snapshot, smallest first."""
     entries = (found.groups() for found in _SIZE.finditer(read_output(listing)))
     chosen, room = {}, BYTES_PER_SNAPSHOT
     for size, path in sorted((int(size), path) for path, size in entries if path in files):
@@ -86,8 +108,8 @@ def _keep_batch(
                 name = pointer[1].decode()
                 if (large := lfs_storage / "objects" / name[:2] / name[2:4] / name).is_file():
                     found[path] = _keep_file(large, blobs)
-            elif len(content) + content.count(b"\n") - content.count(b"\r\n") == size:
-                found[path] = blobs.add(io.BytesIO(with_crlf(content)))
+            elif len(crlf := with_crlf(content)) == size:
+                found[path] = blobs.add(io.BytesIO(crlf))
             else:
                 converted.append(path)
     return found, converted

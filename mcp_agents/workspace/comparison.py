@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import trio
 
-from mcp_agents.workspace.areas import Area, list_folder, restore_stand_in
+from mcp_agents.workspace.areas import Area, list_folder
 from mcp_agents.workspace.baseline import Baseline
 from mcp_agents.workspace.committed import read_committed
 from mcp_agents.workspace.files import is_below, open_tree, respelled
 from mcp_agents.workspace.fingerprints import Fingerprinter
-from mcp_agents.workspace.git import GITLINK, Status, Tracked
 from mcp_agents.workspace.shell import GitError, Shell, for_each
+from mcp_agents.workspace.status import GITLINK, Status, Tracked
 from mcp_agents.workspace.store import Blobs
 from mcp_agents.workspace.versions import (
     FILES_PER_SNAPSHOT,
@@ -68,7 +68,7 @@ class _Rescan:
             return await trio.to_thread.run_sync(self._list_folder, area)
         git = self._baseline.stand_in(area, self._place, self._shell)
         if area.stand_in and not git.path.exists():
-            await trio.to_thread.run_sync(restore_stand_in, git.path, area.stand_in, self._blobs)
+            await trio.to_thread.run_sync(git.restore, area.stand_in, self._blobs)
         try:
             status = await git.status(area.scope, area.prefix)
         except GitError:  # The commit may be gone, but the files can be compared without it.

@@ -7,7 +7,7 @@ import os
 import secrets
 import shutil
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -18,16 +18,24 @@ import trio
 from mcp_agents import state
 from mcp_agents.errors import ToolError
 from mcp_agents.workspace import git, store, toolchains, worktrees
+from mcp_agents.workspace.baseline import private_paths
 from mcp_agents.workspace.branch import install_index
-from mcp_agents.workspace.files import name_some, on_disk, open_tree
-from mcp_agents.workspace.git import Repository, StandIn
+from mcp_agents.workspace.files import (
+    holds_home,
+    is_below,
+    name_some,
+    on_disk,
+    open_tree,
+    real_path,
+)
+from mcp_agents.workspace.git import Repository
 from mcp_agents.workspace.leftovers import Remade
 from mcp_agents.workspace.recording import Report
 from mcp_agents.workspace.shell import Shell, open_shell
+from mcp_agents.workspace.stand_in import StandIn, new_stand_in
 from mcp_agents.workspace.versions import BYTES_PER_SNAPSHOT
-from mcp_agents.workspace.worktrees import BRANCH_PREFIX, Ledger, Worktree
+from mcp_agents.workspace.worktrees import BRANCH_PREFIX, CLEANUP_SECONDS, Ledger, Worktree
 
-CLEANUP_SECONDS = 30
 INCLUDE_FILE = ".worktreeinclude"
 
 
@@ -38,9 +46,18 @@ class Inventory(msgspec.Struct):
     untracked: set[str] = set()
     ignored: set[str] = set()
 
+    def leave_out(self, private: set[str]) -> None:
+        for paths in (self.wanted, self.untracked, self.ignored):
+            paths -= {path for path in paths if path in private or is_below(path, private)}
 
-async def create_worktree(cwd: str, parent: Path, report: Report) -> tuple[Worktree, str]:
-    """A new worktree in `parent`, and the folder in it that corresponds to `cwd`."""
+
+async def create_worktree(
+    cwd: str, parent: Path, report: Report, hidden: Sequence[Path] = ()
+) -> tuple[Worktree, str]:
+    """A new worktree in `parent`, and the folder in it that corresponds to `cwd`.
+
+    The real paths in `hidden` are not copied, since a sandbox would not hide the copies.
+    """
     real = on_disk(Path(cwd).resolve())
     try:
         async with store.open_scratch() as scratch, open_shell(scratch, real) as shell:
@@ -53,7 +70,7 @@ async def create_worktree(cwd: str, parent: Path, report: Report) -> tuple[Workt
                 raise ToolError("worktree_needs_commit", message)
             worktree = _choose_names(origin, parent)
             try:
-                return worktree, await _build(worktree, origin, real, shell, report)
+                return worktree, await _build(worktree, origin, real, shell, report, hidden)
             except BaseException:  # Nobody has worked in it, and nobody would hear of it.
                 await _clean_up(worktree, shell)
                 raise
@@ -82,7 +99,12 @@ async def _clean_up(worktree: Worktree, interrupted: Shell) -> None:
 
 
 async def _build(
-    worktree: Worktree, origin: Repository, cwd: Path, shell: Shell, report: Report
+    worktree: Worktree,
+    origin: Repository,
+    cwd: Path,
+    shell: Shell,
+    report: Report,
+    hidden: Sequence[Path],
 ) -> str:
     assert origin.head
     top = Path(worktree.path)
@@ -91,7 +113,8 @@ async def _build(
     await origin.change_refs(shell, *adding)
     inventory = Inventory()
     await _take_inventory(inventory, origin, "", shell)
-    if Path.home().resolve().is_relative_to(origin.top):
+    await trio.to_thread.run_sync(inventory.leave_out, private_paths(origin.top, hidden))
+    if holds_home(origin.top):
         # In a repository of dotfiles, the rest of HOME is no part of the work.
         is_home = cwd == origin.top
         inventory.untracked = {
@@ -100,7 +123,7 @@ async def _build(
             if not is_home and cwd in (origin.top / path).parents
         }
     left_out = await trio.to_thread.run_sync(_copy_files, inventory, origin.top, top)
-    await toolchains.furnish(worktree, inventory.untracked | inventory.ignored, shell)
+    await toolchains.copy_into(worktree, inventory.untracked | inventory.ignored, shell)
     if left_out:
         report.warn(
             "these nested repositories, and unreadable or huge files, are not in the worktree: "
@@ -114,7 +137,7 @@ async def _build(
     await own.run("update-index", "-q", "--ignore-submodules", "--refresh")
     await trio.to_thread.run_sync(install_index, own)
 
-    inside = (top / cwd.relative_to(origin.top)).resolve()
+    inside = real_path(top / cwd.relative_to(origin.top))
     if not inside.is_relative_to(top):
         raise git.GitError("cwd is a link that leads out of the repository")
     inside.mkdir(parents=True, exist_ok=True)  # It may hold nothing that was copied.
@@ -125,8 +148,7 @@ async def _build(
 async def _take_inventory(
     inventory: Inventory, repository: Repository, prefix: str, shell: Shell
 ) -> None:
-    stand_in = StandIn(repository, shell.new_file(), shell)
-    await trio.to_thread.run_sync(stand_in.create)
+    stand_in = await new_stand_in(repository, shell)
     status = await stand_in.status(prefix=prefix)
     inventory.untracked |= status.untracked
     inventory.ignored |= status.ignored
@@ -136,11 +158,8 @@ async def _take_inventory(
         listings.append(await stand_in.run("ls-files", "-z", *options))
     inventory.wanted.update(prefix + path for each in listings for path in each.split("\0")[:-1])
     for submodule in git.gitlinks(await stand_in.run("ls-files", "--stage", "-z")):
-        folder = repository.top / submodule
-        if folder.resolve() == folder and os.path.exists(folder / ".git"):
-            inner = await git.discover(folder, shell.run)
-            if inner and inner.top == folder:
-                await _take_inventory(inventory, inner, f"{prefix}{submodule}/", shell)
+        if inner := await git.discover_at(repository.top / submodule, shell.run):
+            await _take_inventory(inventory, inner, f"{prefix}{submodule}/", shell)
 
 
 def _copy_files(inventory: Inventory, origin: Path, top: Path) -> set[str]:
@@ -158,7 +177,10 @@ def _copy_files(inventory: Inventory, origin: Path, top: Path) -> set[str]:
     room = BYTES_PER_SNAPSHOT
     for path in sorted(sizes, key=sizes.__getitem__):
         room -= sizes[path]
-        (included if room >= 0 or path in inventory.wanted else left_out).add(path)
+        if room >= 0 or path in inventory.wanted:
+            included.add(path)
+        else:
+            left_out.add(path)
     return left_out | _copy(sorted(included - left_out), origin, top)
 
 

@@ -5,14 +5,16 @@ import io
 import os
 import stat
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-LIST_LENGTH = 200  # A warning is cut at 500 characters.
+LIST_LENGTH = 200  # A list of paths gets this many of a warning's 500 characters.
 _AS_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+
+PathFilter = Callable[[Path], bool]
 
 
 def as_text(path: str) -> str:
@@ -46,6 +48,15 @@ def folders_above(path: str) -> Iterator[str]:
 
 def is_below(path: str, folders: Collection[str]) -> bool:
     return bool(folders) and any(folder in folders for folder in folders_above(path))
+
+
+def real_path(path: Path) -> Path:
+    """Before Python 3.13, `resolve` raises for a loop of links, which any turn can leave."""
+    return Path(os.path.realpath(path))
+
+
+def holds_home(folder: Path) -> bool:
+    return Path.home().resolve().is_relative_to(folder)
 
 
 def on_disk(real: Path) -> Path:
@@ -151,7 +162,7 @@ class Tree:
 
 @contextmanager
 def open_tree(top: Path) -> Iterator[Tree]:
-    if top.resolve() != top:
+    if real_path(top) != top:
         raise OSError(errno.ELOOP, "the folder has been replaced by a link", str(top))
     tree = Tree(top, os.open(top, _AS_FOLDER))
     try:

@@ -9,7 +9,7 @@ import trio
 from mcp_agents.workspace.baseline import Baseline
 from mcp_agents.workspace.comparison import Comparison
 from mcp_agents.workspace.files import first_few, folders_above, name_some, open_tree
-from mcp_agents.workspace.git import REMADE_MARKS
+from mcp_agents.workspace.status import REMADE_MARKS
 from mcp_agents.workspace.worktrees import Ledger, Worktree
 
 FILES_NAMED_PER_FOLDER = 5

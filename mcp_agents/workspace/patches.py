@@ -40,7 +40,7 @@ async def count_lines(changes: Sequence[Change], shell: Shell, blobs: Blobs) -> 
     if await trio.to_thread.run_sync(_count_or_pair, changes, old, new, blobs):
         options = "--no-index", "--numstat", "--no-renames", "-z", old.name, new.name
         output = await shell.run(_git(shell, "diff", *options, highest_status=1))
-        words = output.split("\0")
+        words = output.split("\0")  # Each file has its counts, its old path and its new path.
         for counts, name in zip(words[:-1:3], words[2::3], strict=True):
             added, removed = counts.split()
             if added != "-":
@@ -110,7 +110,10 @@ async def write_patch(
         (shell.scratch / "patches.git/index").unlink(missing_ok=True)
         await shell.run(_git(shell, "update-index", "-z", "--index-info", stdin=entries))
         trees.append(await shell.run(_git(shell, "write-tree")))
-    options = ["--patch", "--find-renames=100%", *(["--binary"] if binary else [])]
+    options = ["--patch", "--binary"] if binary else ["--patch"]
+    # `git apply` takes a renamed link to be still there, and makes no folder in its place.
+    if not any(c.before and stat.S_ISLNK(c.before.mode) and not c.after for c in changes):
+        options.append("--find-renames=100%")
     command = _git(shell, "-c", "core.quotepath=false", "diff-tree", *options, *trees)
     (patch,) = await shell.run_together(command)
     return patch

@@ -2,10 +2,10 @@
 
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import trio
 
@@ -15,7 +15,7 @@ from mcp_agents.workspace import branch, git, store
 from mcp_agents.workspace.baseline import Baseline, baseline_file, load_baseline, take_baseline
 from mcp_agents.workspace.claims import LAST_LOOK_SECONDS, Claim, open_claim
 from mcp_agents.workspace.comparison import Comparison, compare
-from mcp_agents.workspace.files import as_text, name_some, on_disk
+from mcp_agents.workspace.files import PathFilter, as_text, name_some, on_disk
 from mcp_agents.workspace.leftovers import name_leftovers
 from mcp_agents.workspace.patches import count_lines
 from mcp_agents.workspace.shell import Shell, open_shell
@@ -24,10 +24,11 @@ from mcp_agents.workspace.worktrees import Worktree
 
 SCAN_SECONDS, COMMIT_SECONDS = 60, 120
 UNRECORDED = "changedFiles is missing and this turn cannot be undone"
+UNCOMMITTED = "the changes are in the worktree, but not on its branch"
 SHARED = "changedFiles is shared: another turn wrote in this workspace at the same time"
 _IF_UNFINISHED = 'test -e "$1" && shift && exec "$@"'
 
-MayRead = Callable[[Path], bool]
+MayRead = PathFilter
 
 
 class Report(Protocol):
@@ -57,7 +58,7 @@ async def record_changes(
     *,
     job_id: str,
     title: str,
-    may_read: MayRead = anything,
+    may_read: PathFilter = anything,
     hidden: Sequence[Path] = (),
     owner: str | None = None,
 ) -> AsyncIterator[None]:
@@ -66,47 +67,78 @@ async def record_changes(
     The real paths in `hidden` are left out. `owner` is the bridge's presence: if that bridge is
     killed, a keeper takes the second snapshot as soon as the agent has stopped.
     """
-    real, baseline = on_disk(Path(cwd).resolve()), None
-    origin = Path(worktree.origin) if worktree else None
-    workspaces = real, origin or real
     async with AsyncExitStack() as stack:
+        recording = None
         with _or_warn(report, UNRECORDED, SCAN_SECONDS, shield=False):
-            claim = await stack.enter_async_context(open_claim(job_id))
-            farewell = _last_look(claim, owner) if owner else None
-            opened = open_shell(claim.place, *workspaces, locks=[claim.lock], farewell=farewell)
-            shell = await stack.enter_async_context(opened)
-            stack.callback(baseline_file(claim.place).unlink, missing_ok=True)
-            found = await (worktree.open(shell) if worktree else git.discover(real, shell.run))
-            taken = await take_baseline(real, found, claim.place, shell, hidden, origin)
-            await _announce(claim, taken.region, owner)
-            baseline = taken
+            recording = await _begin(stack, cwd, worktree, job_id, hidden, owner)
         try:
             yield
         finally:
-            changes: list[Change] = []
-            if baseline:
-                with _or_warn(report, UNRECORDED, SCAN_SECONDS, shield=True):
-                    if not await shell.is_alive():
-                        shell = await stack.enter_async_context(
-                            open_shell(claim.place, *workspaces)
-                        )
-                    record, comparison = await _finish(claim, baseline, shell, may_read)
-                    changes = record.changes
-                    report.changed(await trio.to_thread.run_sync(listing, changes))
-                    for warning in record.caveats + _not_undoable(baseline, changes):
-                        report.warn(warning)
-                    if worktree and (left := await name_leftovers(worktree, baseline, comparison)):
-                        report.warn(left)
-            if baseline and worktree:
-                unsaved = "the changes are in the worktree, but not on its branch"
-                with _or_warn(report, unsaved, COMMIT_SECONDS, shield=True):
-                    for warning in await branch.commit(worktree, title, changes, shell, may_read):
-                        report.warn(warning)
+            if recording:
+                await _end(stack, recording, worktree, report, title, may_read)
     with trio.CancelScope(shield=True):
         await store.sweep_if_due()
 
 
+class _Recording(NamedTuple):
+    claim: Claim
+    shell: Shell
+    baseline: Baseline
+
+
+async def _begin(
+    stack: AsyncExitStack,
+    cwd: str,
+    worktree: Worktree | None,
+    job_id: str,
+    hidden: Sequence[Path],
+    owner: str | None,
+) -> _Recording:
+    """`stack` closes what this opens."""
+    real = on_disk(Path(cwd).resolve())
+    origin = Path(worktree.origin) if worktree else None
+    claim = await stack.enter_async_context(open_claim(job_id))
+    farewell = _last_look(claim, owner) if owner else None
+    shell = await stack.enter_async_context(
+        open_shell(claim.place, real, origin or real, locks=[claim.lock], farewell=farewell)
+    )
+    stack.callback(baseline_file(claim.place).unlink, missing_ok=True)
+    repository = await (worktree.open(shell) if worktree else git.discover(real, shell.run))
+    baseline = await take_baseline(real, repository, claim.place, shell, hidden, origin)
+    await _announce(claim, baseline.region, owner)
+    return _Recording(claim, shell, baseline)
+
+
+async def _end(
+    stack: AsyncExitStack,
+    recording: _Recording,
+    worktree: Worktree | None,
+    report: Report,
+    title: str,
+    may_read: PathFilter,
+) -> None:
+    claim, shell, baseline = recording
+    changes: list[Change] = []
+    with _or_warn(report, UNRECORDED, SCAN_SECONDS, shield=True):
+        if not await shell.is_alive():  # A turn with full access can kill it.
+            origin = Path(worktree.origin) if worktree else baseline.origin
+            reopened = open_shell(claim.place, baseline.cwd, origin)
+            shell = await stack.enter_async_context(reopened)
+        record, comparison = await _finish(claim, baseline, shell, may_read)
+        changes = record.changes
+        report.changed(await trio.to_thread.run_sync(listing, changes))
+        for warning in record.caveats + _not_undoable(baseline, changes):
+            report.warn(warning)
+        if worktree and (leftovers := await name_leftovers(worktree, baseline, comparison)):
+            report.warn(leftovers)
+    if worktree:
+        with _or_warn(report, UNCOMMITTED, COMMIT_SECONDS, shield=True):
+            for warning in await branch.commit(worktree, title, changes, shell, may_read):
+                report.warn(warning)
+
+
 def _last_look(claim: Claim, owner: str) -> tuple[list[str], float]:
+    """The keeper's farewell. It starts Python only if the baseline is still there."""
     program = [sys.executable, "-P", "-m", "mcp_agents.workspace.last_look", claim.job_id, owner]
     unfinished = str(baseline_file(claim.place))
     return ["/bin/sh", "-c", _IF_UNFINISHED, "sh", unfinished, *program], LAST_LOOK_SECONDS
@@ -137,7 +169,7 @@ def _not_undoable(baseline: Baseline, changes: list[Change]) -> list[str]:
 
 
 async def _finish(
-    claim: Claim, baseline: Baseline, shell: Shell, may_read: MayRead, *caveats: str
+    claim: Claim, baseline: Baseline, shell: Shell, may_read: PathFilter, *caveats: str
 ) -> tuple[Record, Comparison]:
     async with store.open_blobs() as blobs:
         comparison = await compare(baseline, claim.place, shell, blobs)

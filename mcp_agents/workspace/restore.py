@@ -72,14 +72,14 @@ async def plan(
             continue
         if same(now, target):
             continue
-        if now and not now.blob:  # It could not be had back.
+        if now and not now.blob:  # No copy of this file could be kept.
             result.clashes.append(change)
             continue
         if same(now, base):
             target = _with_permissions(target, now)
-        elif not (now and base and target) or not (
-            target := await merge(base, now, target, shell, blobs)
-        ):
+        elif now and base and target and (merged := await merge(base, now, target, shell, blobs)):
+            target = merged
+        else:
             result.clashes.append(change)
             continue
         if not same(now, target):
@@ -155,7 +155,7 @@ def _check_unchanged(tree: Tree, step: Change) -> None:
     found = tree.lstat(step.path)
     expected = step.before.stamp if step.before else None
     # To remove one of a file's hard links changes the ctime of the others.
-    if (found and Stamp.of(found)[:3]) != (expected and expected[:3]):
+    if (found and Stamp.of(found).without_ctime) != (expected and expected.without_ctime):
         raise OSError(f"{as_text(step.path)} was edited just now")
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -14,8 +14,10 @@ from msgspec import Struct
 
 from mcp_agents import layout
 from mcp_agents.workspace import git
-from mcp_agents.workspace.git import Repository, StandIn
+from mcp_agents.workspace.files import PathFilter, holds_home, real_path
+from mcp_agents.workspace.git import Repository
 from mcp_agents.workspace.shell import Shell, open_shell
+from mcp_agents.workspace.stand_in import new_stand_in
 from mcp_agents.workspace.store import open_scratch
 
 UNTRACKED_BYTES = 16 << 20  # Past this, the larger untracked files are listed without a patch.
@@ -28,7 +30,7 @@ _ESCAPED = {code: f"\\{code:03o}" for code in (*range(32), 127)} | {
     for character, letter in zip('\a\b\t\n\v\f\r"\\', 'abtnvfr"\\', strict=True)
 }
 
-MayRead = Callable[[Path], bool]
+MayRead = PathFilter
 
 
 class Span(NamedTuple):
@@ -47,11 +49,6 @@ class Diff(Struct):
 class Checkout(NamedTuple):
     repository: Repository
     shell: Shell
-
-    async def stand_in(self) -> StandIn:
-        stand_in = StandIn(self.repository, self.shell.new_file(), self.shell)
-        await trio.to_thread.run_sync(stand_in.create)
-        return stand_in
 
 
 @asynccontextmanager
@@ -78,11 +75,11 @@ class _Reader:
         self._ignored: set[str] = set()
 
     async def read(self, span: Span) -> None:
-        stand_in = await self._checkout.stand_in()
+        stand_in = await new_stand_in(self._checkout.repository, self._checkout.shell)
         status = await stand_in.status()
         self._ignored = {path.rstrip("/") for path in status.ignored}
         # In a repository of dotfiles, all else that the user owns is untracked.
-        if span.with_untracked and not Path.home().resolve().is_relative_to(self._top):
+        if span.with_untracked and not holds_home(self._top):
             added = await trio.to_thread.run_sync(self._choose_untracked, status.untracked)
             adding = "update-index", "--add", "--remove", "--replace", "-z", "--stdin"
             await stand_in.run(*adding, paths=added)
@@ -97,8 +94,7 @@ class _Reader:
 
     async def _read_submodule(self, path: str) -> None:
         top, shell = self._top / path, self._checkout.shell
-        is_there = layout.is_checkout(top) and top.resolve() == top
-        if is_there and (inner := await git.discover(top, shell.run)) and inner.top == top:
+        if layout.is_checkout(top) and (inner := await git.discover_at(top, shell.run)):
             prefix = f"{self._prefix}{path}/"
             reader = _Reader(Checkout(inner, shell), prefix, self._may_read, self._diff)
             await reader.read(Span(inner.head, with_untracked=True))
@@ -162,7 +158,7 @@ async def count_lines(
     counts: dict[str, int] = {}
     if allowed:
         async with open_checkout(top) as checkout:
-            stand_in = await checkout.stand_in()
+            stand_in = await new_stand_in(checkout.repository, checkout.shell)
             for start in range(0, len(allowed), PATHS_AT_ONCE):
                 within = (f":(literal){path}" for path in allowed[start : start + PATHS_AT_ONCE])
                 grep = stand_in.command("grep", "--count", "-z", "-e", "", commit, "--", *within)
@@ -175,7 +171,7 @@ async def count_lines(
 def _readable(top: Path, paths: Iterable[str], may_read: MayRead) -> Iterator[str]:
     for path in paths:
         with suppress(OSError, RuntimeError, ValueError):  # A model may name anything.
-            if (top / path).resolve().is_relative_to(top) and may_read(top / path):
+            if real_path(top / path).is_relative_to(top) and may_read(top / path):
                 yield path
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from mcp_agents.errors import ToolError
+from mcp_agents.workspace.git import NO_FSMONITOR
 from mcp_agents.workspace.review_diff import Checkout
 from mcp_agents.workspace.shell import Command, GitError
 
@@ -28,7 +29,8 @@ def _not_found(message: str) -> ToolError:
 
 async def _ask(checkout: Checkout, *arguments: str) -> str:
     """Empty if git's answer is no."""
-    command = Command(["git", *arguments], checkout.repository.top, _OFFLINE, highest_status=1)
+    argv = ["git", *NO_FSMONITOR, *arguments]
+    command = Command(argv, checkout.repository.top, _OFFLINE, highest_status=1)
     return await checkout.shell.run(command)
 
 

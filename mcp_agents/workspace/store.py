@@ -4,6 +4,7 @@ blobs/      contents
 records/    what one job changed
 open/       the baselines of turns that are running, or whose bridge was killed
 worktrees/  the baseline of each worktree
+scratch/    the working files of a diff, a review or a new worktree
 hints/      what only saves time or finishes a repeated command, and so goes first
 """
 
@@ -72,12 +73,13 @@ class Blobs:
 
     def add(self, content: BinaryIO) -> tuple[str, int]:
         """Keep all of a seekable file, and return its name and size."""
-        if self.has(*(found := _digest(content))):
-            return found
+        blob, size = _digest(content)
+        if self.has(blob, size):
+            return blob, size
         draft = state.private_dir(self._folder) / f".{secrets.token_hex(8)}"
         try:
             with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as copy:
-                blob, size = _digest(content, copy)  # It may have changed since the first reading.
+                blob, size = _digest(content, copy)  # The file may have changed meanwhile.
             draft.replace(self.path(blob))
         except BaseException:
             draft.unlink(missing_ok=True)
@@ -121,9 +123,11 @@ async def remove_folder(path: Path) -> None:
 async def open_locked_folder(parent: Path, name: str) -> AsyncIterator[tuple[Path, int]]:
     """A new folder and its lock. It is removed after the block, unless this process is killed."""
     path = Path(tempfile.mkdtemp(prefix=".", dir=state.private_dir(parent)))
-    with open(state.try_lock(path / "lock") or -1) as lock:
+    descriptor = state.try_lock(path / "lock")
+    assert descriptor is not None
+    with open(descriptor) as lock:
         try:
-            path = path.rename(parent / name)  # So it is never seen unlocked.
+            path = path.rename(parent / name)  # Under its name, it is never seen unlocked.
             yield path, lock.fileno()
         finally:
             await remove_folder(path)
@@ -131,7 +135,7 @@ async def open_locked_folder(parent: Path, name: str) -> AsyncIterator[tuple[Pat
 
 @asynccontextmanager
 async def open_scratch() -> AsyncIterator[Path]:
-    """Also clears away those of dead processes."""
+    """A folder for the block. Those that dead processes left are removed first."""
     for other in folder("scratch").glob("[!.]*"):
         if not state.is_locked(other / "lock"):
             await remove_folder(other)

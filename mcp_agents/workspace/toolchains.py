@@ -11,13 +11,13 @@ from urllib.parse import unquote, urlsplit
 
 import trio
 
-from mcp_agents.workspace.files import as_text, folders_above, is_below, name_some
+from mcp_agents.workspace.files import as_text, folders_above, is_below, name_some, real_path
 from mcp_agents.workspace.leftovers import Remade
 from mcp_agents.workspace.shell import Command, Shell
 from mcp_agents.workspace.worktrees import Worktree
 
 _SEARCH_PATHS = "PATH", "PYTHONPATH", "NODE_PATH"
-# Both share the disk's blocks where the file system can.
+# Both commands share the disk's blocks where the file system can.
 _COPY = ["cp", "-cRPp"] if sys.platform == "darwin" else ["cp", "-RPp", "--reflink=auto"]
 LARGEST_SCRIPT = 64 << 10
 
@@ -30,20 +30,23 @@ def generated_in_packages(origin: Path, ignored: Collection[str]) -> set[str]:
     return {path for path in files if is_below(path, packages)}
 
 
-async def furnish(worktree: Worktree, untracked: Collection[str], shell: Shell) -> None:
-    """`untracked` has all that git does not track in the checkout, ignored or not."""
+async def copy_into(worktree: Worktree, untracked: Collection[str], shell: Shell) -> None:
+    """Give the worktree the checkout's installed packages.
+
+    `untracked` has all that git does not track in the checkout, ignored or not.
+    """
     origin, top = Path(worktree.origin), Path(worktree.path)
     folders = await trio.to_thread.run_sync(_package_folders, origin, untracked)
     copies = [folder for folder in folders if Path(folder).name == "node_modules"]
     for folder in copies:
-        # Not a link: Node resolves a package's imports from where it really lies.
+        # A link would not do: Node resolves a package's imports from where it really lies.
         target = top / folder
-        if target.parent.is_dir() and target.resolve() == target:
+        if target.parent.is_dir() and real_path(target) == target:
             target.mkdir(exist_ok=True)
             await shell.run(Command([*_COPY, f"{origin / folder}/.", str(target)], top))
             await trio.to_thread.run_sync(_repoint_links, origin, top, folder)
     venvs = [folder for folder in folders if (origin / folder / "pyvenv.cfg").exists()]
-    await trio.to_thread.run_sync(_furnish_python, worktree, venvs)
+    await trio.to_thread.run_sync(_overlay_venvs, worktree, venvs)
 
 
 def _package_folders(origin: Path, untracked: Collection[str]) -> list[str]:
@@ -59,10 +62,10 @@ def _linked_packages(node_modules: Path) -> Iterator[Path]:
 def _repoint_links(origin: Path, top: Path, folder: str) -> None:
     """A link that is absolute, or that leaves the checkout, would lead astray in the copy."""
     for link in _linked_packages(top / folder):
-        meant = (origin / link.relative_to(top)).resolve()
+        meant = real_path(origin / link.relative_to(top))
         if meant.is_relative_to(origin):
             meant = top / meant.relative_to(origin)
-        if link.resolve() != meant and link.parent.resolve() == link.parent:
+        if real_path(link) != meant and real_path(link.parent) == link.parent:
             link.unlink()
             link.symlink_to(meant)
 
@@ -76,11 +79,11 @@ def _sitecustomize(worktree: Worktree) -> Path:
     return script
 
 
-def _furnish_python(worktree: Worktree, venvs: list[str]) -> None:
+def _overlay_venvs(worktree: Worktree, venvs: list[str]) -> None:
     script = _sitecustomize(worktree)
     for folder in venvs:
         target = Path(worktree.path, folder)
-        if not os.path.lexists(target) and target.resolve() == target:
+        if not os.path.lexists(target) and real_path(target) == target:
             _overlay_venv(Path(worktree.origin, folder), target, script)
 
 
@@ -99,7 +102,7 @@ def _overlay_venv(venv: Path, overlay: Path, script: Path) -> None:
     for program in venv.glob("bin/*"):
         copy = overlay / "bin" / program.name
         if program.is_symlink() or not program.is_file():
-            copy.symlink_to(program.resolve())
+            copy.symlink_to(real_path(program))
         elif program.stat().st_size > LARGEST_SCRIPT and not program.name.startswith("python"):
             copy.symlink_to(program)
         else:  # Python finds its environment from where it lies, and a script names its Python.
@@ -122,8 +125,10 @@ def _environment(worktree: Worktree) -> tuple[dict[str, str], list[str]]:
     origin, top = Path(worktree.origin), Path(worktree.path)
 
     def counterpart(entry: str) -> str:
-        real = Path(entry).resolve()
-        if os.path.isabs(entry) and real.is_relative_to(origin) and not real.is_relative_to(top):
+        if not os.path.isabs(entry):
+            return entry
+        real = real_path(Path(entry))
+        if real.is_relative_to(origin) and not real.is_relative_to(top):
             moved = top / real.relative_to(origin)
             return str(moved) if moved.exists() else entry
         return entry
@@ -133,7 +138,7 @@ def _environment(worktree: Worktree) -> tuple[dict[str, str], list[str]]:
         value = os.environ.get(name, "")
         if (moved := os.pathsep.join(map(counterpart, value.split(os.pathsep)))) != value:
             variables[name] = moved
-    if "VIRTUAL_ENV" in variables:  # It would install every package again, into the overlay.
+    if "VIRTUAL_ENV" in variables:  # Otherwise uv would install every package in the overlay.
         variables["UV_NO_SYNC"] = "1"
     problems = []
     try:
@@ -155,7 +160,7 @@ def _python_problems(origin: Path) -> Iterator[str]:
     for note in Path(prefix).glob("lib/*/site-packages/*.dist-info/direct_url.json"):
         with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
             install = json.loads(note.read_bytes())
-            source = Path(unquote(urlsplit(install["url"]).path)).resolve()
+            source = real_path(Path(unquote(urlsplit(install["url"]).path)))
             if "dir_info" not in install or not source.is_relative_to(origin):
                 continue
             name = note.parent.name.partition("-")[0]
@@ -174,7 +179,7 @@ def _python_problems(origin: Path) -> Iterator[str]:
 def _node_problems(top: Path) -> Iterator[str]:
     unbuilt = []
     for link in _linked_packages(top / "node_modules"):
-        package = link.resolve()
+        package = real_path(link)
         if package.is_relative_to(top) and "node_modules" not in package.relative_to(top).parts:
             with suppress(OSError, ValueError, KeyError, TypeError):
                 main = json.loads((package / "package.json").read_bytes())["main"]

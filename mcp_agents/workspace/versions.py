@@ -31,6 +31,10 @@ class Stamp(NamedTuple):
     def of(cls, found: os.stat_result) -> "Stamp":
         return cls(found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
 
+    @property
+    def without_ctime(self) -> tuple[int, int, int]:
+        return self.inode, self.size, self.mtime
+
     def is_settled(self, moment: int) -> bool:
         """Whether any write after `moment` would give the file another stamp."""
         has_fraction = self.ctime % SECOND_NS != 0
@@ -64,6 +68,8 @@ def same(one: Version | None, other: Version | None) -> bool:
 
 
 class Survey(msgspec.Struct, frozen=True):
+    """Some files at one moment. A later one need not read those that have stayed the same."""
+
     taken: int = 0  # This is when it began, in nanoseconds.
     files: dict[str, Version | None] = {}
 
@@ -173,10 +179,11 @@ class ChangedFile(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def _identities(version: Version) -> list[object]:
-    """A file that was moved keeps both."""
+    """What a file keeps when it is moved: its content, and most of its stamp."""
     if not version.size:
         return []
-    return [each for each in (version.blob, version.stamp and version.stamp[:3]) if each]
+    stamp = version.stamp and version.stamp.without_ctime
+    return [each for each in (version.blob, stamp) if each]
 
 
 def renames(changes: Sequence[Change]) -> dict[str, Change]:

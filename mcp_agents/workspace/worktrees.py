@@ -18,6 +18,7 @@ from mcp_agents.workspace.shell import Command, Shell
 from mcp_agents.workspace.versions import Change, same
 
 BRANCH_PREFIX = "mcp-agents-"
+CLEANUP_SECONDS = 30
 _REMOVE = 'rm -rf "$@" 2>/dev/null || { chmod -R u+rwx "$@"; rm -rf "$@"; }'
 
 
@@ -36,6 +37,10 @@ class Worktree(msgspec.Struct, frozen=True):
         return os.path.basename(self.path)
 
     @property
+    def ref(self) -> str:
+        return f"refs/heads/{self.branch}"
+
+    @property
     def place(self) -> Path:
         """It holds the baseline against which all the agent's work is measured."""
         return store.folder("worktrees") / self.name
@@ -47,7 +52,7 @@ class Worktree(msgspec.Struct, frozen=True):
 
     async def open(self, shell: Shell) -> Repository:
         places = Path(self.path), Path(self.git_dir), Path(self.common_dir)
-        return await reopen(*places, f"refs/heads/{self.branch}", shell.run)
+        return await reopen(*places, self.ref, shell.run)
 
     def describe(self) -> dict[str, str]:
         return {
@@ -108,11 +113,11 @@ def _clear_baseline(worktree: Worktree) -> None:
 async def start_of(worktree: Worktree, shell: Shell) -> Baseline:
     if baseline := await trio.to_thread.run_sync(load_baseline, worktree.place):
         return baseline
-    # Version 1.0 made it, from a commit alone, or the state has been deleted.
+    # Version 1.0 made the worktree, from a commit alone, or the state has been deleted.
     repository = await worktree.open(shell)
     base = worktree.base
     if not base:
-        asking = ["git", "merge-base", "HEAD", f"refs/heads/{worktree.branch}"]
+        asking = ["git", "merge-base", "HEAD", worktree.ref]
         base = await shell.run(Command(asking, Path(worktree.origin)))
     area = Area("", msgspec.structs.replace(repository, head=base))
     baseline = Baseline(
@@ -133,7 +138,7 @@ async def remove(worktree: Worktree, shell: Shell) -> list[str]:
         os.rename(worktree.path, trash)  # So a kill never leaves what looks like deleted work.
     warnings = []
     if os.path.isdir(worktree.common_dir):
-        repository, ref = await worktree.open(shell), f"refs/heads/{worktree.branch}"
+        repository, ref = await worktree.open(shell), worktree.ref
         await _delete(shell, Path(worktree.git_dir))
         if await repository.change_refs(shell, "for-each-ref", "--format=%(worktreepath)", ref):
             warnings.append(f"the branch {worktree.branch} stays, as you have checked it out")

@@ -75,9 +75,10 @@ async def turn(cwd, script, worktree=None, **options):
     return report
 
 
-async def branch_off(cwd):
+async def branch_off(cwd, **options):
     parent = Path.home() / ".local/share/mcp-agents/worktrees/project"
-    worktree, inside = await workspace.create_worktree(str(cwd), parent, report := Report())
+    report = Report()
+    worktree, inside = await workspace.create_worktree(str(cwd), parent, report, **options)
     return worktree, Path(inside), report
 
 

@@ -292,7 +292,10 @@ async def test_huge_files_are_never_read_and_are_named(project):
         "rm -rf .git; git init -q --object-format=sha256; git add .; git commit -qm Start",
         "git update-index --split-index --index-version 4",
         "git sparse-checkout set --sparse-index none",
-        "git config core.filemode false; chmod +x c",
+        "git config core.filemode false; chmod +x a c",
+        "ln -sf c a; git commit -qam Link; git config core.symlinks false; rm a; git checkout -q a",
+        """git config filter.up.smudge 'sed p'; echo 'a filter=up' > .git/info/attributes
+           rm a; git checkout -q a; touch -t 209901010000 .git/index""",
         "git config core.autocrlf true; rm a b; git checkout -q a b",
         "git config core.autocrlf true",
         r"git config core.autocrlf input; printf 'a\r\n' > a; git add a 2>&1",

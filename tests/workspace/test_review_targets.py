@@ -150,6 +150,7 @@ async def test_no_setting_runs_a_program_or_changes_the_diff(project):
     )
     for target in (None, BaseBranch("HEAD~"), Commit("HEAD")):
         assert "+++ b/a\n" in (await prepare(project, target)).prompt.text
+    assert (await refusal(project, Commit(":a")))[0] == "review_target_not_found"
     partial = project.parent / "partial"
     assert (await refusal(partial, Commit("HEAD~:src")))[0] == "review_target_not_found"
     assert (await refusal(partial, Commit("HEAD")))[0] == "review_diff_failed"

@@ -72,7 +72,7 @@ async def test_node_imports_the_worktrees_packages_even_through_a_dependency(pro
         echo '{"main": "dist/index.js"}' > packages/built/package.json
         echo 'module.exports = name => require(name)' > node_modules/runner/index.js
         ln -s ../../packages/{cart,built} node_modules/@shop; ln -s "$PWD/packages/tax" node_modules
-        ln -s ../../beside node_modules""",
+        ln -s ../../beside node_modules; ln -s circle node_modules/circle""",
     )
     before = contents(project)
     worktree, inside, _ = await branch_off(project)
@@ -81,5 +81,6 @@ async def test_node_imports_the_worktrees_packages_even_through_a_dependency(pro
     code = """console.log(...["@shop/cart", "tax", "beside"].map(require("runner")))"""
     assert sh(inside, f"node -e '{code}'") == "worktree worktree main"
     assert contents(project) == before
+    sh(inside, "ln -s loop node_modules/loop")
     (problem,) = (await worktree_environment(worktree))[1]
     assert problem.endswith("packages/built.")

@@ -184,6 +184,15 @@ async def test_a_folder_that_became_a_loop_of_links_comes_back(project):
     assert contents(project) == before
 
 
+async def test_git_applies_a_patch_in_which_a_folder_replaces_a_moved_link(project):
+    sh(project, "ln -s a link")
+    report = await turn(project, "mv link moved; mkdir link; echo x > link/new")
+    after = contents(project)
+    await undo(report)
+    subprocess.run(["git", "apply"], input=(await diff(report))[0], cwd=project, check=True)
+    assert contents(project) == after
+
+
 async def test_a_model_is_shown_no_ignored_or_denied_content(project):
     sh(project, "echo hush 1 > x.log; echo hush 2 > key; echo hush 3 > y.log; echo hush 4 > later")
     script = "echo more | tee -a x.log key later a; mv y.log open; echo x > .gitignore"

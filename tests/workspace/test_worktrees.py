@@ -9,7 +9,7 @@ import trio
 
 from mcp_agents import workspace
 from mcp_agents.errors import ToolError
-from mcp_agents.workspace import store
+from mcp_agents.workspace import actions, store
 from tests.support.checkouts import apply, branch_off, contents, diff, discard, sh, turn, undo
 
 
@@ -46,6 +46,23 @@ async def test_a_worktree_starts_from_the_files_as_they_are(project):
 
     await turn(top, "echo x | tee library/b e", worktree)
     assert (await apply(worktree)).changes == {"e": "modified", "library/b": "modified"}
+
+
+async def test_what_is_hidden_from_agents_is_not_copied_into_a_worktree(project):
+    os.environ["XDG_STATE_HOME"] = str(project / "state")
+    sh(project, "mkdir login; echo hush | tee login/auth.json token; git add token; touch notes")
+    _, inside, created = await branch_off(project, hidden=[project / "login", project / "token"])
+    assert not {"login", "token", "state"} & set(os.listdir(inside))
+    assert (inside / "notes").exists() and not created.warnings
+
+
+async def test_a_setup_that_makes_git_hang_ends_in_an_error(project, monkeypatch):
+    worktree, inside, _ = await branch_off(project)
+    sh(inside, "mkfifo src/.gitignore")
+    monkeypatch.setattr(actions, "SCAN_SECONDS", 0.2)
+    with pytest.raises(ToolError, match="git took over") as refusal:
+        await workspace.accept_setup(worktree)
+    assert refusal.value.code == "worktree_failed"
 
 
 async def test_apply_stays_inside_a_connections_boundary(project):
