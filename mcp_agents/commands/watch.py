@@ -66,22 +66,25 @@ def _new_requests(job: Record, known: set[str]) -> Iterator[str]:
             yield forms.wording(request.interaction, label(job))
 
 
-async def _views(only: Record | None) -> AsyncIterator[View]:
+async def _views(directory: terminal.Jobs, only: Record | None) -> AsyncIterator[View]:
     """They come until their reader has left, or the one job has ended."""
     while not reader_has_left():
         live = await terminal.survey(only.owner if only else None)
         jobs = [each for each in live.running if not only or each[0].id == only.id]
         if only and not jobs and not live.problems:
-            return
+            if (await directory.look(Look(job_id=only.id))).terminal:
+                return
+            await trio.sleep(POLL_SECONDS)  # Its owner was only out of reach for a moment.
+            continue
         yield jobs, live.problems
         await trio.sleep(POLL_SECONDS)
 
 
-async def _log_what_is_new(only: Record | None) -> None:
+async def _log_what_is_new(views: AsyncIterator[View]) -> None:
     seen: dict[str, Record] = {}
     known: list[str] = []
     asked: set[str] = set()
-    async for jobs, problems in _views(only):
+    async for jobs, problems in views:
         lines = []
         for job, project in jobs:
             lines += [f"{label(job)} {line}" for line in _news(job, project, seen.get(job.id))]
@@ -97,17 +100,17 @@ async def _log_what_is_new(only: Record | None) -> None:
 
 async def _watch(options: argparse.Namespace, jobs: terminal.Jobs) -> int:
     only = None if options.job is None else (await jobs.locate(options.job))[0]
-    console = Console()
+    views, console = _views(jobs, only), Console()
     if console.is_interactive:
         asked: set[str] = set()
         with Live(console=console, auto_refresh=False, redirect_stderr=False) as live:
-            async for view in _views(only):
+            async for view in views:
                 for job, _ in view[0]:
                     for request in _new_requests(job, asked):
                         console.print(Text(request, "yellow"))
                 live.update(render(view, console), refresh=True)
     else:
-        await _log_what_is_new(only)
+        await _log_what_is_new(views)
     if not only:
         return 0
     job = await jobs.look(Look(job_id=only.id))
