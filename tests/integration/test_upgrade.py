@@ -1,10 +1,8 @@
 """What release 1.0.1 stored opens whole. That release itself, from git, writes it here."""
 
-import io
 import json
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -20,8 +18,8 @@ RELEASE = "55c9a08"
 def old_bridge(world):
     command = ["git", "-c", "safe.directory=*", "archive", RELEASE, "mcp_agents", "supervisors"]
     archive = subprocess.check_output(command, cwd=REPOSITORY)
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(world.root / "old", filter="data")
+    (world.root / "old").mkdir()
+    subprocess.run(["tar", "-xf", "-"], input=archive, cwd=world.root / "old", check=True)
     env = world.env | {"PYTHONPATH": str(world.root / "old")}
 
     def open_old(provider, cwd):

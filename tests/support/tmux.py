@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 import trio
 
-PATIENCE = 60
+WAIT_SECONDS = 60
 
 
 class Terminal:
@@ -28,7 +28,7 @@ class Terminal:
     async def until(self, condition):
         """Return the first true value of `condition(screen)`."""
         screen = ""
-        with trio.move_on_after(PATIENCE):
+        with trio.move_on_after(WAIT_SECONDS):
             while not (value := condition(screen := await self.screen())):
                 await trio.sleep(0.1)
             return value
