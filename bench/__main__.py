@@ -10,22 +10,23 @@ import traceback
 
 import trio
 
-from bench import load, measure, servers, starts, tools, turns, work
+from bench import load, measure, servers, starts, terminal, tools, turns, work
 from tests.support.world import CLAUDE, CODEX, open_world
 
-PATIENCE = 600
+SECTION_SECONDS = 600
 TARGETS = (
     *(starts.launch, work.first, work.warm, work.late, work.claude, work.commands),
     *(starts.loaded, starts.stored),
     *(turns.events, turns.large, turns.cancel, turns.detach, turns.changes),
     *(load.polling, load.soak, turns.cost),
+    terminal.terminal,
 )
 SECTIONS = {section.__name__: section for section in TARGETS} | tools.SECTIONS
 
 
 async def run(section, world):
     servers.equip(world)
-    with trio.fail_after(PATIENCE):
+    with trio.fail_after(SECTION_SECONDS):
         return [row async for row in section(world)]
 
 
@@ -58,7 +59,7 @@ def main():
             failed.append(name)
         gc.collect()
         print(f"{name} took {time.monotonic() - start:.0f} s", file=sys.stderr)
-    for kind in (measure.Row, tools.ToolRow):
+    for kind in (measure.Row, tools.ToolRow, terminal.CommandRow):
         if cells := [row.cells() for row in rows if isinstance(row, kind)]:
             print(f"\n{measure.markdown(kind.HEADINGS, cells)}")
     return f"\nThese sections failed: {', '.join(failed)}" if failed else 0

@@ -10,8 +10,8 @@ import psutil
 import trio
 
 MIB = 1 << 20
-SETTLING = 0.05  # so that what one contender leaves running is not charged to the next
-most_rounds = 1000  # `--rounds` lowers it
+SETTLING = 0.05  # What one contender leaves running must not be charged to the next.
+most_rounds = 1000  # `--rounds` lowers this.
 
 
 class Row(NamedTuple):
@@ -22,7 +22,7 @@ class Row(NamedTuple):
     basis: float
     unit: str
     against: str
-    most: float | None = None  # the highest ratio that meets the target
+    most: float | None = None  # This is the highest ratio that meets the target.
     least: float | None = None
 
     HEADINGS = ("Measure", "Ours", "Compared with", "Ratio", "Target", "Verdict")

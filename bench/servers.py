@@ -24,7 +24,7 @@ def equip(world):
     fake_agy.install(world)
     for name in ("LOG", "TASK_DIR", "WORKTREE_DIR"):  # They default to /tmp.
         world.env[f"CODEX_SWARM_{name}"] = str(world.root / f"swarm-{name.lower()}")
-    ours = (*PROVIDERS, "codex-legacy", "browser")
+    ours = (*PROVIDERS, "gemini-cli", "opencode", "codex-legacy", "browser")
     entries = {name: {"command": "mcp-agents", "args": ["--provider", name]} for name in ours}
     entries["browser"]["args"] += ["--browser_lease_command", "lease"]
     entries |= {name: {"command": name, "args": []} for name in PEERS}

@@ -5,19 +5,20 @@ from typing import NamedTuple
 
 from bench import servers
 from bench.measure import figure, race
+from tests.support.acp import open_acp_agent
 from tests.support.browser import open_lab
 from tests.support.codex import ask
 from tests.support.scripted_anthropic import bash, directive
 from tests.support.world import OLD_CODEX, installed, until
 
-SIZES = 10_000, 100_000  # characters, in the prompt and in the answer
+SIZES = 10_000, 100_000  # The prompt and the answer each have this many characters.
 SENTENCE = "Check the parser and its tests again now. "
 
 
 class ToolRow(NamedTuple):
     provider: str
     tool: str
-    stdio: list[float]  # milliseconds, by size
+    stdio: list[float]  # These are milliseconds, one figure for each size.
     http: list[float]
 
     HEADINGS = (
@@ -63,7 +64,7 @@ async def _change(world, call, client, name, prompt):
     await call(f"{name}-discard", **job)
 
 
-def _writing(text):
+def writing(text):
     return f"yes '{SENTENCE}' | head -c {len(text)} > notes.txt"
 
 
@@ -75,7 +76,7 @@ async def codex(world, client, call, text):
     await call("codex-thread-read", **thread, includeTurns=True)
     await call("codex-thread-list")
     await call("codex-thread-fork", **thread)
-    await _change(world, call, client, "codex", f"@shell {_writing(text)}")
+    await _change(world, call, client, "codex", f"@shell {writing(text)}")
     await call("codex-thread-archive", **thread)
     await call("codex-thread-unarchive", **thread)
     await call("codex-goal-set", **thread, objective=text[: len(text) // 25], status="paused")
@@ -108,13 +109,30 @@ async def claude(world, client, call, text):
     await _end(call, client, "claude", job)
     await call("claude-thread-read", **thread, includeTurns=True)
     await call("claude-thread-list")
-    await _change(world, call, client, "claude", directive(bash(_writing(text)), {"text": "ok"}))
+    await _change(world, call, client, "claude", directive(bash(writing(text)), {"text": "ok"}))
     await _end(call, client, "claude", await call("claude-thread-start", **ask(world, endless)))
     await call("ping")
 
 
 async def gemini(world, client, call, text):
     await call("gemini", prompt=text)
+    await call("ping")
+
+
+async def acp(name, world, client, call, text):
+    prompt = f"@final {text}"
+    thread = {"threadId": (await call(name, **ask(world, prompt)))["threadId"]}
+    await call(f"{name}-reply", **thread, prompt=prompt)
+    await _collect(call, name, await call(f"{name}-reply-start", **thread, prompt=prompt))
+    (world.project / "notes.txt").write_text(text)
+    review = {"cwd": world.project, "focus": '@final {"summary": "Fine.", "findings": []}'}
+    await call(f"{name}-review", **review)
+    started = await call(f"{name}-review-start", **review)
+    await client.call(f"{name}-wait", jobIds=[started["jobId"]])
+    job = await call(f"{name}-start", **ask(world, f"{text}\n@hang"))
+    await call(f"{name}-commentary", jobId=job["jobId"])
+    await call(f"{name}-peek")
+    await _end(call, client, name, job)
     await call("ping")
 
 
@@ -175,6 +193,15 @@ async def _on_both_transports(provider, tour, rounds, world):
         yield row
 
 
+async def _acp_tools(name, world):
+    """One round only, as each turn starts a CLI that takes seconds."""
+    with open_acp_agent(world, name):
+        async with servers.launch(world, name) as stdio:
+            rows = await _time(world, name, partial(acp, name), {"stdio": stdio}, 1)
+    for row in rows:
+        yield row
+
+
 async def _legacy_tools(world):
     world.link("codex", installed(OLD_CODEX))
     async with servers.launch(world, "codex-legacy", era="legacy") as stdio:
@@ -195,6 +222,8 @@ SECTIONS = {
     "codex-tools": partial(_on_both_transports, "codex", codex, 3),
     "claude-tools": partial(_on_both_transports, "claude", claude, 3),
     "gemini-tools": partial(_on_both_transports, "gemini", gemini, 5),
+    "gemini-cli-tools": partial(_acp_tools, "gemini-cli"),
+    "opencode-tools": partial(_acp_tools, "opencode"),
     "legacy-tools": _legacy_tools,
     "browser-tools": _browser_tools,
 }
