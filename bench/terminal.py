@@ -43,11 +43,13 @@ async def _tour(world, size, samples):
     job = json.loads(await command("run codex --worktree", *options))["jobId"]
     await command("worktrees")
     await command("diff", job)
-    applied = json.loads(await command("apply", "--json", job))["jobId"]
+    await command("apply", job)
+    listing = await world.run("mcp-agents", "ps", "--all", "--json")
+    applied = json.loads(listing.stdout)[-1]
     codex_finds(world)
     claude_finds(world)
     await command("review")
-    await command("undo", applied)
+    await command("undo", applied["jobId"])
     await command("discard", job)
     for name in ("setup", "doctor", "http-auth-headers"):
         await command(name)

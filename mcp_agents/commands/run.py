@@ -2,6 +2,8 @@
 
 import argparse
 import os
+import select
+import stat
 import sys
 from pathlib import Path
 
@@ -26,6 +28,8 @@ from mcp_agents.turns.project import Root
 from mcp_agents.turns.request import TurnRequest
 from mcp_agents.turns.threads import canonical_id
 
+QUIET_SECONDS = 2
+
 
 async def follow(job: Job, prefix: str = "") -> None:
     """Show the job's progress on stderr until it has ended. If this is cancelled, so is the job."""
@@ -45,10 +49,22 @@ async def follow(job: Job, prefix: str = "") -> None:
 
 
 def _prompt(given: str | None) -> str:
-    if given is not None:
+    """As in the agents' own CLIs, what is piped in follows the prompt that was given."""
+    if given is None:
+        if sys.stdin.isatty():
+            display.note("Type the prompt, and end it with Ctrl-D.")
+        return _read_stdin()
+    mode = os.fstat(0).st_mode if sys.stdin else 0
+    if not (stat.S_ISFIFO(mode) or stat.S_ISREG(mode)):
         return given
-    if sys.stdin.isatty():
-        display.note("Type the prompt, and end it with Ctrl-D.")
+    if not select.select([0], [], [], QUIET_SECONDS)[0]:
+        display.note(
+            "Waiting for the rest of the prompt on stdin; if none will come, add </dev/null."
+        )
+    return "\n\n".join(filter(None, [given, _read_stdin()]))
+
+
+def _read_stdin() -> str:
     data = sys.stdin.buffer.read(FRAME_LIMIT + 1)
     if len(data) > FRAME_LIMIT:
         raise UsageError("the prompt is over 10 MiB; put long input in a file, and name that")

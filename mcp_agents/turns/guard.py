@@ -18,7 +18,7 @@ import mcp_agents
 import supervisors
 from mcp_agents import children, layout, state
 from mcp_agents.agents import registry
-from mcp_agents.agents.terms import Denial, Terms
+from mcp_agents.agents.terms import Denial, Restrictions, Terms
 from mcp_agents.errors import ToolError
 from mcp_agents.settings import Settings
 from mcp_agents.turns.threads import Policy
@@ -56,17 +56,7 @@ def terms_for(policy: Policy, root: Path, settings: Settings) -> Terms:
     denials = {_anchored(denial) for demand in demands for denial in demand.denials}
     denials = {denial for denial in denials if not _only_saves_tokens(denial)}
     names = sorted({*RUN_BY_A_SHELL, *(name for d in demands for name in d.guarded_names)})
-    guarded = [*_run_from_projects({*folders, *root.parents}, names), *_run_from_anywhere()]
-    trusted = {path for demand in demands for path in demand.trusted_projects}
-    guarded += _run_from_projects((p for p in trusted if cwd in p.parents and p.is_dir()), names)
-    if policy.worktree and root.is_relative_to(origin):
-        # An apply would bring these files to the folder in which the client runs.
-        twins = _from_the_top(top / root.relative_to(origin))
-        guarded += [twin / name for twin in twins if twin.is_dir() for name in names]
-    guarded += [layout.common_git_dir(top)] if layout.is_checkout(top) else []
-    guarded += [path for demand in demands for path in demand.guarded_paths]
-    guarded += _bare_repositories({root, *root.parents} - {cwd})
-    return Terms(
+    terms = Terms(
         sandbox=policy.sandbox,
         cwd=cwd,
         top=top,
@@ -76,8 +66,12 @@ def terms_for(policy: Policy, root: Path, settings: Settings) -> Terms:
         hidden_variables=sorted({name for d in demands for name in d.secret_variables}),
         denials=sorted(_in_every_checkout(denials, layout.checkouts(top))),
         guarded_names=names,
-        guarded_paths=sorted({each for path in guarded for each in (path, real_path(path))}),
     )
+    if not policy.may_write:
+        return terms
+    guarded = _guarded_paths(terms, folders, demands)
+    spellings = {each for path in guarded for each in (path, real_path(path))}
+    return replace(terms, guarded_paths=sorted(spellings))
 
 
 def with_environment(terms: Terms, variables: dict[str, str], notes: Sequence[str]) -> Terms:
@@ -91,16 +85,17 @@ def check_cwd(terms: Terms) -> None:
     """A sandbox makes `cwd` writable, even where it lies in a guarded folder such as .git.
 
     The user may have started the client in such a folder, and clients keep worktrees in theirs.
+    Where `cwd` is itself guarded, the turn could write nothing.
     """
     if terms.sandbox != "workspace-write":
         return
     spared = {terms.project, *terms.project.parents, *(terms.top.parents if terms.origin else ())}
-    for folder in terms.cwd.parents:
-        if folder in terms.guarded_paths and folder not in spared:
+    for folder in (terms.cwd, *terms.cwd.parents):
+        if folder in terms.guarded_paths and (folder == terms.cwd or folder not in spared):
             raise ToolError(
                 "sandbox_not_allowed",
-                f"cwd is in {folder}, which stays read-only because its files are run outside the "
-                "sandbox; ask for read-only, or make that edit yourself",
+                f"{folder} holds cwd, and stays read-only because its files are run outside the "
+                "sandbox (as those on PATH are); ask for read-only, or make that edit yourself",
             )
 
 
@@ -115,6 +110,25 @@ def _outermost(paths: Iterable[Path]) -> list[Path]:
 
 
 # What may not be changed.
+
+
+def _guarded_paths(
+    terms: Terms, folders: list[Path], demands: list[Restrictions]
+) -> Iterator[Path]:
+    cwd, top, root, names = terms.cwd, terms.top, terms.project, terms.guarded_names
+    yield from _run_from_anywhere()
+    yield from _run_from_projects({*folders, *root.parents}, names)
+    for demand in demands:
+        yield from demand.guarded_paths
+        below_cwd = (path for path in demand.trusted_projects if cwd in path.parents)
+        yield from _run_from_projects(filter(Path.is_dir, below_cwd), names)
+    if terms.origin and root.is_relative_to(terms.origin):
+        # An apply would bring these files to the folder in which the client runs.
+        twins = _from_the_top(top / root.relative_to(terms.origin))
+        yield from (twin / name for twin in twins if twin.is_dir() for name in names)
+    if layout.is_checkout(top):
+        yield layout.common_git_dir(top)
+    yield from _bare_repositories({root, *root.parents} - {cwd})
 
 
 def _run_from_projects(folders: Iterable[Path], names: Sequence[str]) -> Iterator[Path]:

@@ -122,8 +122,7 @@ class _Turn:
 
     def _record(self, recorder: Recorder, terms: Terms) -> None:
         policy = self._policy
-        may_write = policy.sandbox != "read-only" or policy.worktree
-        if may_write and self._project.driver.capabilities.works_in_cwd:
+        if policy.may_write and self._project.driver.capabilities.works_in_cwd:
             recording = workspace.record_changes(
                 policy.cwd,
                 policy.worktree,

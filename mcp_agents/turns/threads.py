@@ -33,6 +33,11 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     def choice(self) -> Choice:
         return Choice(model=self.model, effort=self.effort, subagents=self.subagents)
 
+    @property
+    def may_write(self) -> bool:
+        """Even a read-only thread's worktree is written, by its set-up command."""
+        return self.sandbox != "read-only" or self.worktree is not None
+
     def with_choice(self, choice: Choice) -> "Policy":
         return msgspec.structs.replace(self, **msgspec.structs.asdict(choice))
 

@@ -43,6 +43,7 @@ def terms_of(open_bridge, tmp_path, monkeypatch):
         ("secrets/**", "secrets/a/key", "secrets2/key"),
         ("*.pem", "a.pem", "keys/a.pem"),
         ("key[0-9]", "key7/inner", "keyx"),
+        ("[a-Z]*.key", "a.key", "b.key"),
         ("key[!0-9]", "keyx", "key7"),
         (r"a\[b]", "a[b]", "ab"),
         ("a?c", "a\nc", "a/c"),
@@ -143,6 +144,11 @@ def test_a_worktree_or_a_client_may_lie_in_a_guarded_folder(terms_of, tmp_path):
     inner.parent.mkdir(parents=True)
     (tmp_path / "aside").rename(inner)
     guard.check_cwd(terms_of(inner, guarded_names=[".toy"]))
+
+
+def test_a_cwd_that_is_itself_guarded_is_refused_as_nothing_could_be_written(terms_of, tmp_path):
+    with pytest.raises(ToolError, match="stays read-only"):
+        guard.check_cwd(terms_of(guarded_paths=[tmp_path / "project"]))
 
 
 def test_a_stranger_cannot_pass_for_a_worktree_of_a_trusted_repository(terms_of, tmp_path):
