@@ -49,7 +49,7 @@ async def _tour(world, size, samples):
     codex_finds(world)
     claude_finds(world)
     await command("review")
-    await command("undo", applied["jobId"])
+    await command("undo", applied["id"])
     await command("discard", job)
     for name in ("setup", "doctor", "http-auth-headers"):
         await command(name)

@@ -39,3 +39,5 @@ async def test_it_gets_threads_jobs_waiting_worktrees_and_run(world):
     ran = await world.run(*PROGRAM, *again, stdin=b"say Looking.\nrecall", env=FINDS_THE_TOY)
     assert (ran.returncode, json.loads(ran.stdout)["content"]) == (0, "write new.txt hello\n")
     assert ran.stderr.startswith("> Looking.\n")
+    ran = await world.run(*PROGRAM, *again, "say Given.", stdin=b"answer Piped.", env=FINDS_THE_TOY)
+    assert (ran.stderr[:9], json.loads(ran.stdout)["content"]) == ("> Given.\n", "Piped.")

@@ -9,6 +9,7 @@ import pytest
 from mcp_agents import children, layout
 from mcp_agents.agents import registry
 from mcp_agents.agents.terms import Denial, Restrictions
+from mcp_agents.errors import ToolError
 from mcp_agents.settings import Settings
 from mcp_agents.turns import guard
 from mcp_agents.turns.threads import Policy
