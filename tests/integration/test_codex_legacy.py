@@ -1,13 +1,14 @@
 """The codex-legacy provider, on the real Codex 0.149.1."""
 
 import json
+import shutil
 import sys
 
 import pytest
 
 from mcp_agents import state
 from tests.support.client import RpcError
-from tests.support.codex import FULL_ACCESS, sign_in, use_openai, write
+from tests.support.codex import FULL_ACCESS, reviewed_hooks, sign_in, use_openai, write
 from tests.support.world import CODEX, OLD_CODEX, installed, until
 
 LEGACY = "--provider", "codex-legacy"
@@ -161,6 +162,27 @@ async def test_a_rejected_login_stops_new_turns_until_it_changes(world):
         write(world.codex_home, {"rules/a.rules": 'prefix_rule(["rm"], decision="forbidden")'})
         error = await client.refusal("codex-reply", threadId=thread, prompt="@shell rm README.md")
         assert error["code"] == "codex_settings_changed"
+        write(world.codex_home, {"rules/b.rules": "prefix_rule(oops"})
+        error = await client.refusal("codex", prompt="@shell rm README.md", **where)
+        assert "rules/b.rules has a mistake" in error["message"]
+
+
+async def test_a_refused_prompt_leftover_commands_and_a_moved_codex(world):
+    guard = {"type": "command", "command": "if grep -q hunter2; then echo A key >&2; exit 2; fi"}
+    hooks = {"hooks": {"UserPromptSubmit": [{"hooks": [guard]}]}}
+    write(world.codex_home, {"hooks.json": json.dumps(hooks)})
+    world.configure_codex(tables=await reviewed_hooks(world))
+    (native,) = installed(OLD_CODEX).resolve().parents[2].glob("codex-*/vendor/*/bin/codex")
+    world.link("codex", copy := shutil.copy(native, world.root))
+    async with world.bridge(*LEGACY, *FULL_ACCESS) as client:
+        where = {"cwd": world.project, "sandbox": "danger-full-access"}
+        first = await client.call("codex", prompt="@spawn touch began; sleep 304", **where)
+        assert (world.project / "began").exists() and not world.processes("sleep 304")
+        error = await client.refusal("codex-reply", threadId=first["threadId"], prompt="hunter2")
+        assert "hooks refused the prompt (A key)" in error["message"]
+        world.link("codex", shutil.move(copy, world.root / "moved"))
+        error = await client.refusal("codex-reply", threadId=first["threadId"], prompt="Again")
+        assert error["code"] == "codex_settings_changed"
 
 
 async def test_unanswered_turns_still_end_their_calls_and_idle_threads_are_limited(world):
@@ -201,7 +223,7 @@ async def test_no_home_outlives_a_failed_start_or_a_dead_bridge(world):
     async with world.bridge(*LEGACY, env={"MCP_AGENTS_CODEX_TERMINAL_GRACE_MS": "50"}) as client:
         await client.call("codex", **ask)
         (live,) = homes(world)
-        world.script("codex", "#!/no/such/interpreter\n")
+        world.script("codex", '#!/bin/sh\n[ "$1" = --version ] && echo codex-cli 0.150.0\n')
         assert (await client.refusal("codex", **ask))["code"] == "codex_app_server_unavailable"
         assert homes(world) == [live]
 
@@ -209,14 +231,14 @@ async def test_no_home_outlives_a_failed_start_or_a_dead_bridge(world):
 async def test_a_failed_turn_a_dead_server_and_a_newer_codex_each_cost_one_call(world):
     where = {"cwd": world.project, "sandbox": "danger-full-access"}
     async with world.bridge(*LEGACY, *FULL_ACCESS) as client:
+        error = await client.refusal("codex", prompt="@http 500", **where)
+        assert error["code"] == "codex_turn_failed"
+
         world.link("codex", installed(CODEX))
         error = await client.refusal("codex", prompt="Hello", **where)
         assert "0.177.4" in error["message"] and "--provider codex" in error["message"]
 
         world.link("codex", installed(OLD_CODEX))
-        error = await client.refusal("codex", prompt="@http 500", **where)
-        assert error["code"] == "codex_turn_failed"
-
         call = await client.begin_call("codex", prompt="@shell sleep 303", **where)
         await until(lambda: world.processes("sleep 303"))
         asked = len(world.openai.requests)

@@ -8,16 +8,16 @@ import trio
 
 from mcp_agents import children, presence
 from mcp_agents.agents.api import Agent, Choice, Context, Host, Inspection, Origin, Resume
-from mcp_agents.agents.codex import launch, left_out, loading, login, policy
+from mcp_agents.agents.codex import launch, left_out, loading, login, policy, rules
 from mcp_agents.agents.codex.home import scratch_root
-from mcp_agents.agents.codex_legacy.server import Server, fingerprint
+from mcp_agents.agents.codex_legacy.server import Server
 from mcp_agents.agents.codex_legacy.thread import LegacyThread
 from mcp_agents.agents.terms import Terms
 from mcp_agents.errors import ToolError
 from supervisors import Supervisor, open_supervisor
 
 REMOVED_IN = (0, 154, 0)
-MAX_IDLE_THREADS = 16  # Each is a process.
+MAX_IDLE_THREADS = 16  # Each of them keeps a process.
 
 
 @asynccontextmanager
@@ -32,7 +32,6 @@ class LegacyAgent(Agent):
     def __init__(self, context: Context, supervisor: Supervisor) -> None:
         self._context, self._supervisor = context, supervisor
         self._idle: dict[str, Server] = {}  # The least recently used one comes first.
-        self._version: tuple[int, ...] | None = None
         self._rejections = login.Rejections()
 
     @asynccontextmanager
@@ -44,7 +43,8 @@ class LegacyAgent(Agent):
                 yield thread
         except ToolError as error:
             if error.code == "codex_auth_invalidated":
-                error.fields["content"] = error.message  # Its callers read that, as in an answer.
+                # Callers of this provider look for the reason where an answer would be.
+                error.fields["content"] = error.message
             raise
 
     @asynccontextmanager
@@ -55,12 +55,14 @@ class LegacyAgent(Agent):
         if isinstance(origin, Resume):
             server = await self._take(origin.thread_id, terms)
         else:
-            await self._check_version()
-            server = Server(self._context, terms)
+            await _check_version()
+            server = Server(self._context, terms.sandbox)
         thread = None
         try:
             if not isinstance(origin, Resume):
-                await server.start(self._supervisor, self._check)
+                plan = await self._plan(terms, server)
+                await self._check(plan)
+                await server.start(self._supervisor, plan)
             thread = LegacyThread(self._context.settings, server, choice, host)
             yield thread
         except ToolError as error:
@@ -77,9 +79,9 @@ class LegacyAgent(Agent):
                 thread.placeholders.close()
 
     async def inspect(self, terms: Terms, choice: Choice) -> Inspection:
-        await self._check_version()
-        plan = await self._plan(terms, None)
-        self._check(plan)
+        await _check_version()
+        plan = await self._plan(terms)
+        await self._check(plan)
         config = plan.user.config
         return Inspection(
             model=choice.model or config.model,
@@ -90,17 +92,19 @@ class LegacyAgent(Agent):
             left_out=left_out.reasons(plan.user, ()),
         )
 
-    async def _plan(self, terms: Terms, server: Server | None) -> loading.Plan:
+    async def _plan(self, terms: Terms, server: Server | None = None) -> loading.Plan:
         home, temp = (server.home, server.temp) if server else (Path(), None)
         settings = self._context.settings
         return await trio.to_thread.run_sync(loading.make_plan, terms, settings, home, temp)
 
-    def _check(self, plan: loading.Plan) -> None:
+    async def _check(self, plan: loading.Plan) -> None:
+        """Raises the `ToolError` that refuses a turn before its prompt is sent."""
         self._rejections.check(plan.user)
         login.check_provider_key(plan.user)
         login.check_forced_method(plan.user)
         profiles = {plan.confinement.running}
         policy.check_sandbox(plan.terms.sandbox, profiles, policy.requirements_on_file())
+        await rules.check(plan.user)
 
     def _keep(self, server: Server) -> None:
         self._idle[server.thread_id] = server
@@ -111,15 +115,16 @@ class LegacyAgent(Agent):
         server = self._idle.get(thread_id)
         if server and not server.peer.closed:
             plan = await self._plan(terms, server)
-            self._check(plan)
+            await self._check(plan)
             # This protocol cannot load a thread again, so it would go on under the old settings.
-            if server.fingerprint != fingerprint(plan):
+            if not server.can_serve(plan):
                 raise ToolError(
                     "codex_settings_changed",
-                    "your settings, login or restrictions have changed, and codex-legacy cannot "
-                    "apply that to a thread; start a new one, or use --provider codex",
+                    "your settings, login, restrictions or Codex itself have changed, and "
+                    "codex-legacy cannot apply that to a thread; start a new one, or use "
+                    "--provider codex",
                 )
-            if self._idle.pop(thread_id, None):
+            if self._idle.pop(thread_id, None):  # A newer thread may have displaced it meanwhile.
                 return server
         raise ToolError(
             "codex_thread_not_found",
@@ -127,16 +132,17 @@ class LegacyAgent(Agent):
             "failed or was stopped; start one with codex, or use --provider codex",
         )
 
-    async def _check_version(self) -> None:
-        """A newer Codex would take the word `mcp-server` for a prompt."""
-        try:
-            self._version = self._version or await children.probe_version("codex")
-        except LookupError as reason:
-            if str(reason) in ("missing", "unreadable"):  # The start names any other cause.
-                raise _incompatible(f"`codex --version` does not work ({reason})") from None
-        if (version := self._version) and not launch.OLDEST <= version < REMOVED_IN:
-            self._version = None
-            raise _incompatible(f"this is Codex {children.dotted(version)}")
+
+async def _check_version() -> None:
+    """A newer Codex would take the word `mcp-server` for a prompt, and may come at any time."""
+    try:
+        version = await children.probe_version("codex")
+    except LookupError as reason:
+        if str(reason) in ("missing", "unreadable"):
+            raise _incompatible(f"`codex --version` does not work ({reason})") from None
+        return  # The start of the server names any other cause.
+    if not launch.OLDEST <= version < REMOVED_IN:
+        raise _incompatible(f"this is Codex {children.dotted(version)}")
 
 
 def _incompatible(problem: str) -> ToolError:

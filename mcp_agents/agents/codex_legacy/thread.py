@@ -10,15 +10,17 @@ from mcp_agents import jsonl, jsonrpc
 from mcp_agents.agents import events
 from mcp_agents.agents.api import Answer, Choice, Host, Prompt, TurnNotActive
 from mcp_agents.agents.codex import left_out, loading, login, policy, requests
-from mcp_agents.agents.codex.turn import Change, empty_answer
+from mcp_agents.agents.codex.turn import Change, HookEntry, empty_answer, reason_of, refused_by_hook
 from mcp_agents.agents.codex_legacy.server import Server
 from mcp_agents.errors import ToolError
 from mcp_agents.jsonl import Json
 from mcp_agents.settings import Settings
 from supervisors import open_companions
 
-NO_THREAD = "it was not repeated and its thread has ended; check the workspace, then call codex"
+GOAL_PREFIX = "Keep working towards this goal until it is met:"
+THREAD_ENDED = "it was not repeated and its thread has ended; check the workspace, then call codex"
 STEPS = {"exec_command_begin": "running a command", "patch_apply_begin": "making an edit"}
+TURN_ENDED = ("task_complete", "turn_complete")
 DECISIONS = {
     "accept": "approved",
     "acceptForSession": "approved_for_session",
@@ -29,11 +31,12 @@ _PARAMS = msgspec.json.Decoder(Json | None)
 
 class LegacyThread:
     def __init__(self, settings: Settings, server: Server, choice: Choice, host: Host) -> None:
-        self.is_usable = bool(server.thread_id)  # It is not, from a prompt until its answer.
+        # The thread can take a reply. That is false from each prompt until its answer.
+        self.is_usable = bool(server.thread_id)
         self.placeholders = ExitStack()
         self._settings, self._server, self._choice, self._host = settings, server, choice, host
         self._plan = server.plan
-        self._last_said = ""
+        self._last_said = self._hook_refusal = ""
         self._steps: set[str] = set()
         requirements = policy.requirements_on_file()
         self._approvals = policy.approvals(
@@ -49,7 +52,7 @@ class LegacyThread:
         raise TurnNotActive
 
     async def run(self, prompt: Prompt) -> Answer:
-        goal = prompt.goal and f"Keep working towards this goal until it is met:\n{prompt.goal}"
+        goal = f"{GOAL_PREFIX}\n{prompt.goal}" if prompt.goal else None
         arguments: Json
         if thread_id := self._server.thread_id:
             text = "\n\n".join(filter(None, [goal, prompt.text]))
@@ -62,7 +65,7 @@ class LegacyThread:
         answer = await self._call(tool, arguments)
         self.is_usable = True
         if not answer.strip():
-            raise empty_answer()
+            raise refused_by_hook(self._hook_refusal) if self._hook_refusal else empty_answer()
         return Answer(answer)
 
     def _first_arguments(self, text: str, goal: str | None) -> Json:
@@ -84,7 +87,7 @@ class LegacyThread:
 
         async def mark_answer() -> None:
             await pending.settled.wait()
-            server.post.send_nowait(None)
+            server.to_inbox.send_nowait(None)
 
         async with open_companions() as nursery:
             nursery.start_soon(mark_answer)
@@ -93,14 +96,17 @@ class LegacyThread:
                     params = jsonl.decode(_PARAMS, frame.params) or {}
                     if frame.id is not None:
                         server.peer.send(id=frame.id, result=await self._approve(frame.id, params))
-                    elif await self._note(params.get("msg", {})):
+                        continue
+                    event = params.get("msg", {})
+                    await self._on_event(event)
+                    if event.get("type") in TURN_ENDED:
                         overdue.relative_deadline = self._settings.terminal_grace
         if overdue.cancelled_caught:  # Codex has been known to finish a turn and never answer.
             return self._last_said
         try:
             result = await pending.result()
         except jsonrpc.Closed:
-            raise ToolError("codex_outcome_unknown", f"Codex died; {NO_THREAD}") from None
+            raise ToolError("codex_outcome_unknown", f"Codex died; {THREAD_ENDED}") from None
         except jsonrpc.Refused as refusal:
             raise _failed(str(refusal)) from None
         text = "".join(block.get("text", "") for block in result["content"])
@@ -130,16 +136,15 @@ class LegacyThread:
         )
         return {"decision": DECISIONS.get(answer["decision"], "abort")}
 
-    async def _note(self, event: Json) -> bool:
-        """Whether the turn is complete."""
+    async def _on_event(self, event: Json) -> None:
         kind, emit = event.get("type", ""), self._host.emit
         if kind == "stream_error":
             emit(events.Retrying((event.get("additional_details") or event["message"])[:300]))
-            return False
+            return
         emit(events.ALIVE)
         if kind in ("exec_command_end", "patch_apply_end"):
             self._end_steps({event["call_id"]})
-        elif kind in ("token_count", "agent_message", "task_complete", "turn_complete"):
+        elif kind in ("token_count", "agent_message", *TURN_ENDED):
             self._end_steps(self._steps)  # A command that still runs is in the background.
         if kind == "session_configured" and not self._server.thread_id:
             await self._on_configured(event)
@@ -156,11 +161,15 @@ class LegacyThread:
         elif kind == "error" and event.get("codex_error_info") == "unauthorized":
             raise login.rejected()
         elif kind == "turn_aborted":
-            raise ToolError("codex_turn_interrupted", f"Codex aborted the turn; {NO_THREAD}")
-        elif kind in ("task_complete", "turn_complete"):
+            raise ToolError("codex_turn_interrupted", f"Codex aborted the turn; {THREAD_ENDED}")
+        elif kind == "hook_completed":
+            self._on_hook(event["run"])
+        elif kind in TURN_ENDED:
             self._last_said = event.get("last_agent_message") or ""
-            return True
-        return False
+
+    def _on_hook(self, run: Json) -> None:
+        if run["event_name"] == "user_prompt_submit" and run["status"] in ("blocked", "stopped"):
+            self._hook_refusal = reason_of(msgspec.convert(run["entries"], list[HookEntry]))
 
     def _end_steps(self, ended: set[str]) -> None:
         for step in self._steps & ended:
@@ -173,12 +182,12 @@ class LegacyThread:
         if (event.get("active_permission_profile") or {}).get("id") != plan.confinement.running:
             problem = f"Codex did not apply the {plan.terms.sandbox} sandbox"
             raise ToolError(
-                "codex_protocol_error", f"{problem}, so the turn was stopped; {NO_THREAD}"
+                "codex_protocol_error", f"{problem}, so the turn was stopped; {THREAD_ENDED}"
             )
         expected = plan.user.config.model_provider
         if expected and event.get("model_provider_id") != expected:
             problem = f"Codex did not use your model provider {expected}, so the turn was stopped"
-            raise ToolError("codex_protocol_error", f"{problem}; {NO_THREAD}")
+            raise ToolError("codex_protocol_error", f"{problem}; {THREAD_ENDED}")
         model, effort = event["model"], event.get("reasoning_effort")
         server.thread_id = event["thread_id"]
         network = plan.confinement.network
@@ -189,4 +198,4 @@ class LegacyThread:
 
 
 def _failed(reason: str) -> ToolError:
-    return ToolError("codex_turn_failed", f"the turn failed: {reason[:2000]}; {NO_THREAD}")
+    return ToolError("codex_turn_failed", f"the turn failed: {reason[:2000]}; {THREAD_ENDED}")
