@@ -198,6 +198,14 @@ def test_a_home_of_release_1_becomes_a_view_of_the_users(project):
     assert not (private / "new-thing").is_symlink()
 
 
+@pytest.mark.parametrize("file", ["../base.md", "memories/base.md"])
+def test_a_setting_finds_its_file_where_the_private_home_has_no_link(project, file):
+    configure(project, f'model_instructions_file = "{file}"')
+    write(project.parent / ".codex", {file: ""})
+    overrides = left_out.for_server(user.read(), project.parent / "private")
+    assert overrides["model_instructions_file"] == str((project.parent / ".codex" / file).resolve())
+
+
 def test_doctor_is_told_what_is_left_out(project):
     hooks = "".join(f'[hooks.state."/h:{event}:0:0"]\n' for event in ("stop", "pre_tool_use"))
     configure(project, f'notify = ["say"]\nmodel = "m"\n[mcp_servers.a]\n[mcp_servers.b]\n{hooks}')
@@ -266,10 +274,27 @@ def test_optional_keys_go_through_the_strict_form_and_back():
     jsonschema.validate(restored, schema)
 
 
+def test_the_model_is_told_of_the_keywords_that_the_strict_form_lacks():
+    title = {"type": "string", "description": "One line.", "maxLength": 80}
+    properties = {"title": title, "other": {"$ref": "#/$defs/text", "description": "Another."}}
+    schema = {"type": "object", "properties": properties, "required": list(properties)}
+    strict = schemas.strict_form(schema | {"$defs": {"text": {"type": "string"}}})
+    assert strict["properties"] == {
+        "title": {
+            "type": "string",
+            "description": 'One line.\nFurther keywords of its schema: {"maxLength":80}',
+        },
+        "other": {"anyOf": [{"$ref": "#/$defs/text"}], "description": "Another."},
+    }
+
+
 def test_a_schema_with_no_strict_form_has_none():
     deep = {"type": "string"}
     for _ in range(31):
         deep = {"type": "object", "properties": {"inner": deep}}
     free = {"type": "object", "additionalProperties": {"type": "string"}}
-    for schema in (deep, free, {"type": "object"}, {"type": "array"}, {}):
+    closed = {"type": "object", "properties": {"a": {"type": "string"}}}
+    choice = {"type": "object", "anyOf": [closed]}
+    indirect = {"type": "object", "$ref": "#/$defs/it", "$defs": {"it": closed}}
+    for schema in (deep, free, choice, indirect, {"type": "object"}, {"type": "array"}, {}):
         assert schemas.strict_form(schema) is None

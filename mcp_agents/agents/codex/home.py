@@ -39,7 +39,7 @@ def private_home(store: Path, user: User) -> Path:
 
 
 def scratch_root() -> Path:
-    """For what commands must be able to read, and so cannot lie in the hidden state folder."""
+    """The folder for what commands must be able to read. The state folder is hidden from them."""
     return state.data_root().resolve() / "codex"
 
 
@@ -64,7 +64,8 @@ def update_links(home: Path, user: User) -> None:
     if "skills" not in targets:  # Codex unpacks its own skills there, for commands to read.
         targets["skills"] = state.private_dir(scratch_root() / "skills")
     for entry in home.iterdir():
-        is_ours = entry.name == "config.toml" or entry.is_symlink()
+        # Release 1 wrote a config.toml of its own.
+        is_ours = entry.is_symlink() or entry.name == "config.toml"
         if is_ours and entry.name not in targets and not _OWN_STATE.match(entry.name):
             entry.unlink()
     for name, target in targets.items():
@@ -78,19 +79,24 @@ def update_links(home: Path, user: User) -> None:
         _link(home / name, Path("../goals", name))
 
 
-def paths_leaving_home(user: User, table: Json, prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Each setting such as "../notes.md" as an absolute path, since no link would serve it."""
+def unlinked_paths(user: User, table: Json, prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Each setting such as "../notes.md" that no link leads to, with its absolute path."""
     for key, value in table.items():
         if isinstance(value, dict) and "." not in key:
-            yield from paths_leaving_home(user, value, f"{prefix}{key}.")
-        elif isinstance(value, str) and value.startswith("../"):
+            yield from unlinked_paths(user, value, f"{prefix}{key}.")
+        elif isinstance(value, str) and _is_unlinked(value):
             path = os.path.normpath(user.home / value)
             if os.path.isfile(path):
                 yield prefix + key, path
 
 
+def _is_unlinked(path: str) -> bool:
+    first = os.path.normpath(path).partition("/")[0]
+    return first == ".." or bool(_OWN_STATE.match(first))
+
+
 def content_of(file: Path) -> int | None:
-    """A value that changes with the file. Times of change are too coarse for that."""
+    """A value that changes with the file's content. Its time of change is too coarse for that."""
     try:
         return hash(file.read_bytes())
     except OSError:
@@ -98,7 +104,7 @@ def content_of(file: Path) -> int | None:
 
 
 def identity_of(file: str | Path | None) -> object:
-    """As `content_of`, for files too large or too many to read."""
+    """A cheaper and coarser `content_of`, for files that are too large or too many to read."""
     try:
         found = os.stat(file or "")
     except OSError:
@@ -107,6 +113,7 @@ def identity_of(file: str | Path | None) -> object:
 
 
 def guard_files(folder: Path) -> list[Path]:
+    """The hooks and rules in a Codex home, or in a project's .codex."""
     return [folder / "hooks.json", *sorted(folder.glob("rules/*"))]
 
 
@@ -115,7 +122,7 @@ def _settings_files(folder: Path) -> Iterable[Path]:
 
 
 def server_fingerprint(user: User) -> object:
-    """It changes with anything that a running App Server may have cached."""
+    """A value that changes with anything that a running App Server may have cached."""
     files = [*_settings_files(user.home), *_settings_files(MANAGED)]
     files += [user.home / name for name in ("auth.json", ".env", *INSTRUCTIONS)]
     files += [MANAGED / "requirements.toml", MANAGED / "managed_config.toml"]
@@ -129,7 +136,7 @@ def server_fingerprint(user: User) -> object:
 
 
 def project_fingerprint(user: User) -> object:
-    """It changes with anything of the project's that a loaded thread may have cached."""
+    """A value that changes with anything of the project's that a loaded thread may have cached."""
     files = [file for folder in user.folders for file in _settings_files(folder / ".codex")]
     instructions = [*INSTRUCTIONS, *user.config.project_doc_fallback_filenames]
     files += [folder / name for folder in user.folders for name in instructions]

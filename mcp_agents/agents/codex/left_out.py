@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mcp_agents.agents.codex.config import unavailable
 from mcp_agents.agents.codex.confinement import admit_variables
-from mcp_agents.agents.codex.home import paths_leaving_home
+from mcp_agents.agents.codex.home import unlinked_paths
 from mcp_agents.agents.codex.user import User, skill_files
 from mcp_agents.agents.terms import Terms
 from mcp_agents.jsonl import Json
@@ -36,7 +36,7 @@ def for_server(user: User, home: Path) -> Json:
     overrides: Json = {f"features.{name}": False for name in FEATURES_OFF}
     overrides |= {"notify": [], "allow_login_shell": False, "check_for_update_on_startup": False}
     if home != user.home:
-        overrides |= dict(paths_leaving_home(user, user.raw), sqlite_home=str(home))
+        overrides |= dict(unlinked_paths(user, user.raw), sqlite_home=str(home))
     return overrides
 
 
@@ -66,11 +66,17 @@ def _servers_off(user: User, wanted: Sequence[str]) -> Json:
 
 def _is_guard(hook_key: str) -> bool:
     """A key is FILE:EVENT:GROUP:INDEX."""
-    return any(event in GUARD_HOOKS for event in hook_key.split(":")[-3:-2])
+    match hook_key.rsplit(":", 3):
+        case [_, event, _, _]:
+            return event in GUARD_HOOKS
+    return False
 
 
 def _hook_states(user: User, terms: Terms, home: Path) -> Json:
-    """Codex runs only the hooks that the user has reviewed, and knows each by its file's path."""
+    """Codex runs only the hooks that the user has reviewed, and knows each by its file's path.
+
+    So each review is repeated for the path that the file has in our home, or in the worktree.
+    """
     states: Json = {}
     for key, reviewed in user.config.hooks.state.items():
         states[key] = reviewed if _is_guard(key) else {"enabled": False}

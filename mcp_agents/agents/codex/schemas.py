@@ -1,18 +1,29 @@
 """A caller's JSON Schema in the strict form that OpenAI demands, and the answer back out of it.
 
 In that form every object is closed and all its keys are required, so an optional key becomes one
-that may be null. Keywords that the form lacks are left out, and the bridge checks them afterwards.
+that may be null. Keywords that the form lacks, such as `maxLength`, go into the description: the
+model has to know of them, because the bridge checks them afterwards.
 """
 
 from typing import Any
 
 import msgspec
 
-from mcp_agents.jsonl import Json
+from mcp_agents.jsonl import Json, as_json
 
 DEFINITIONS = ("$defs", "definitions")
-KEPT = {"type", "enum", "const", "description", "title", "$ref", "pattern", "multipleOf"}
+KEPT = {"type", "enum", "const", "description", "title", "pattern", "multipleOf"}
 KEPT |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minItems", "maxItems"}
+REBUILT = {
+    "properties",
+    "required",
+    "additionalProperties",
+    "items",
+    "anyOf",
+    "oneOf",
+    *DEFINITIONS,
+}
+NOT_FOR_THE_MODEL = {"$schema", "$id", "$comment"}
 # Without these a schema would describe other values altogether.
 INEXPRESSIBLE = {"allOf", "patternProperties", "prefixItems", "if", "dependentSchemas"}
 MAX_DEPTH = 10  # OpenAI takes no deeper schema.
@@ -24,8 +35,10 @@ class _Inexpressible(Exception):
 
 def strict_form(schema: Json) -> Json | None:
     """None if there is none, as for a list at the top or an object with free keys."""
+    if schema.get("type") != "object" or "$ref" in schema or _branches(schema):
+        return None
     try:
-        return _strict(schema, schema, 0) if schema.get("type") == "object" else None
+        return _strict(schema, schema, 0)
     except _Inexpressible:
         return None
 
@@ -35,8 +48,12 @@ def _strict(node: object, root: Json, depth: int) -> Json:
         raise _Inexpressible
     if "$ref" in node:
         _follow(node["$ref"], root)
-        return {"$ref": node["$ref"]}
+        reference = {"$ref": node["$ref"]}  # OpenAI allows no keyword beside it.
+        description = _description(node, enforced={"$ref", "description"})
+        return {"anyOf": [reference], "description": description} if description else reference
     strict = {key: value for key, value in node.items() if key in KEPT}
+    if description := _description(node, enforced=KEPT | REBUILT):
+        strict["description"] = description
     for key in DEFINITIONS:
         if key in node:
             strict[key] = {name: _strict(each, root, depth + 1) for name, each in node[key].items()}
@@ -55,10 +72,17 @@ def _strict(node: object, root: Json, depth: int) -> Json:
     return strict
 
 
+def _description(node: Json, enforced: set[str]) -> str:
+    """The node's own description, followed by the keywords that OpenAI will not enforce."""
+    others = {key: node[key] for key in node if key not in enforced | NOT_FOR_THE_MODEL}
+    addition = f"Further keywords of its schema: {as_json(others)}" if others else ""
+    return "\n".join(filter(None, [node.get("description"), addition]))
+
+
 def _strict_object(node: Json, root: Json, depth: int) -> Json:
     properties, required = node.get("properties", {}), node.get("required", [])
-    others = node.get("additionalProperties")
-    has_free_keys = others is not False and (others is not None or not properties)
+    # A schema that lists its keys and says nothing of others is taken to want no others.
+    has_free_keys = node.get("additionalProperties", not properties) is not False
     if has_free_keys or not properties.keys() >= set(required):
         raise _Inexpressible
     strict = {name: _strict(each, root, depth + 1) for name, each in properties.items()}
@@ -93,7 +117,7 @@ def _follow(reference: str, root: Json) -> Json:
 
 
 def restore(schema: Json, answer: str) -> str:
-    """The answer without the nulls that stand for absent keys. Any other is returned as it is."""
+    """The answer without the nulls that stand for absent keys. If it has none, it is unchanged."""
     try:
         value = msgspec.json.decode(answer)
         restored = _without_fillers(value, schema, schema)
