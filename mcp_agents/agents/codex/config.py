@@ -50,10 +50,12 @@ class Profile(Struct):
     def entries(self) -> Iterator[tuple[str, str, str]]:
         """Each rule as a path or a name such as ":tmpdir", a path below that, and the access."""
         for base, rule in self.filesystem.items():
-            if not isinstance(rule, int):
-                for below, access in (rule if isinstance(rule, dict) else {".": rule}).items():
-                    name = WORKSPACE_ROOTS if base == ":project_roots" else base
-                    yield name, below, "deny" if access == "none" else access
+            if isinstance(rule, int):  # It is an option, such as glob_scan_max_depth.
+                continue
+            name = WORKSPACE_ROOTS if base == ":project_roots" else base
+            accesses = rule if isinstance(rule, dict) else {".": rule}
+            for below, access in accesses.items():
+                yield name, below, "deny" if access == "none" else access
 
 
 class Environment(Struct):
@@ -118,9 +120,9 @@ class Config(Struct):
 
     def own_profile(self) -> Profile:
         """The user's permissions as one profile, which extends a built-in one or none."""
-        chain: Json = {}
+        chain: dict[str, Profile] = {}
         name = self.default_permissions
-        while name in self.permissions and name not in chain:
+        while name and name in self.permissions and name not in chain:
             chain[name] = self.permissions[name]
             name = chain[name].extends
         if not chain:  # Even a built-in profile displaces `sandbox_workspace_write`.

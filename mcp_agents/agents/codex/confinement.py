@@ -38,7 +38,7 @@ class Confinement(Struct, frozen=True, kw_only=True):
     """A thread is loaded under `reading`, as a writable start would make Codex trust the folder."""
 
     profiles: Json  # These are overrides of Codex's config.
-    reading: str
+    reading: str  # This and `running`, under which the turn runs, are names of profiles.
     running: str
     network: bool | list[str]
     writable: Sequence[Path] = ()  # The user allowed these beside `cwd`.
@@ -47,7 +47,10 @@ class Confinement(Struct, frozen=True, kw_only=True):
     temp: Path | None = None
 
     def hold_guarded_paths(self, cleanup: ExitStack) -> None:
-        """Codex's own placeholders are files, which the user's `git add -A` would pick up."""
+        """Put an empty folder at each guarded path that is absent, until `cleanup` is closed.
+
+        Codex would put files there, which the user's `git add -A` would pick up.
+        """
         for folder in self.roots:
             _sweep_afterwards(folder, cleanup)
         for path, folder in self.guarded:
@@ -55,7 +58,7 @@ class Confinement(Struct, frozen=True, kw_only=True):
 
 
 def _sweep_afterwards(folder: Path, cleanup: ExitStack) -> None:
-    """Codex leaves its own empty folders behind when a sandbox is killed.
+    """Have the empty folders removed that Codex leaves behind when a sandbox is killed.
 
     Removing one would undo another turn's mount, so only the last turn to leave `folder` does.
     """
@@ -89,15 +92,10 @@ def confine(terms: Terms, user: User, settings: Settings, temp: Path | None) -> 
     others = {each for each in terms.denials if not _is_absent_from(each, {terms.cwd, *allowed})}
     denied, patterns = _denied(own_denials | others, terms.cwd)
     denied = _outermost(denied | dict.fromkeys(terms.hidden, "deny"))
-    # A profile that extends nothing may confine reading to a few folders.
-    reach = {
-        name: "deny" if access == "deny" else "read"
-        for name, _, access in own.entries()
-        if name in (":root", ":minimal")
-    }
-    readable = dict.fromkeys([*allowed, terms.cwd, scratch_root()], "read")
-    if own.extends and not reach:
-        readable = {}
+    reach = _reach(own)
+    readable: Rules = {}
+    if reach or not own.extends:  # Such a profile may confine reading to a few folders.
+        readable = dict.fromkeys([*allowed, terms.cwd, scratch_root()], "read")
     scratch: Rules = {temp: "write"} if temp else {}
     reading = {
         "extends": ":read-only" if own.extends else None,
@@ -109,14 +107,16 @@ def confine(terms: Terms, user: User, settings: Settings, temp: Path | None) -> 
             profiles=profiles, reading=READING, running=READING, network=False, temp=temp
         )
 
-    rules, guarded = _guard(terms, readable | allowed | {terms.cwd: "write"}, denied)
+    wanted = readable | allowed | {terms.cwd: "write"}
+    guarded = _guarded_paths(terms, wanted)
+    rules = _tightened(terms, wanted, guarded, denied)
     network = dict(own.network)
     if settings.workspace_network is not None:
         network = {"enabled": settings.workspace_network, "domains": {"*": "allow"}}
-    writing = {"filesystem": reach | patterns | _table(rules), "network": network}
+    writing = reading | {"filesystem": reach | patterns | _table(rules), "network": network}
     roots = {path for path in rules if rules[path] == "write"} - _temporary_folders()
     return Confinement(
-        profiles=_overrides({READING: reading, WRITING: reading | writing}),
+        profiles=_overrides({READING: reading, WRITING: writing}),
         reading=READING,
         running=WRITING,
         network=_reachable(network, user),
@@ -124,6 +124,15 @@ def confine(terms: Terms, user: User, settings: Settings, temp: Path | None) -> 
         roots=sorted(roots),
         guarded=guarded,
     )
+
+
+def _reach(own: Profile) -> Json:
+    """What the user's profile says of the disk as a whole, with no leave to write."""
+    return {
+        name: "deny" if access == "deny" else "read"
+        for name, _, access in own.entries()
+        if name in (":root", ":minimal")
+    }
 
 
 def _full_access(terms: Terms, user: User) -> Confinement:
@@ -148,7 +157,7 @@ def _overrides(profiles: dict[str, Json]) -> Json:
 
 
 def _table(rules: Rules) -> Json:
-    """Codex takes a key for a pattern, unless the access is given for "." below it."""
+    """Codex would take a bare key for a pattern, so the access is given for "." below the key."""
     return {str(path): {".": access} for path, access in sorted(rules.items())}
 
 
@@ -191,16 +200,21 @@ def _outermost(denied: Rules) -> Rules:
 
 
 def _is_absent_from(denial: Denial, folders: set[Path]) -> bool:
-    """There is nothing to read then, and in a writable folder Codex would put a file there."""
-    path = Path(denial.folder, "" if WILDCARD.search(denial.pattern) else denial.pattern)
+    """Whether the denied path would lie in one of these folders, but does not exist.
+
+    Such a denial is left out: there is nothing to read, and Codex would make a file at that path.
+    """
+    path = Path(denial.folder)
+    if not WILDCARD.search(denial.pattern):
+        path /= denial.pattern
     return not os.path.lexists(path) and not folders.isdisjoint(path.parents)
 
 
 def _allowances(own: Profile, cwd: Path) -> Rules:
     """What the user's profile lets commands read or write, by real path."""
     entries = list(own.entries())
-    if own.extends:
-        entries[:0] = [(name, ".", "write") for name in (*TEMPORARY, WORKSPACE_ROOTS)]
+    if own.extends:  # These are the entries of ":workspace", which the user's own can override.
+        entries = [(name, ".", "write") for name in (*TEMPORARY, WORKSPACE_ROOTS)] + entries
     rules: Rules = {}
     for base, below, access in entries:
         for folder in folders_named(base, own, cwd):
@@ -210,30 +224,35 @@ def _allowances(own: Profile, cwd: Path) -> Rules:
     return rules
 
 
-def _guard(terms: Terms, allowed: Rules, denied: Rules) -> tuple[Rules, list[tuple[Path, Path]]]:
-    """The rules with the guard applied, and each guarded path with its writable folder."""
+def _guarded_paths(terms: Terms, wanted: Rules) -> list[tuple[Path, Path]]:
+    """Each guarded path that lies in a writable folder, with that folder."""
     temporary = _temporary_folders()
-    everywhere = {scratch_root(), *terms.guarded_paths}
     guarded = []
-    for folder in (path for path, access in allowed.items() if access == "write"):
-        paths = list(everywhere)
+    for folder in (path for path, access in wanted.items() if access == "write"):
+        paths = {scratch_root(), *terms.guarded_paths}
         if folder == terms.cwd or folder not in temporary:
-            paths += terms.guarded_in(folder)
-        guarded += [(path, folder) for path in set(paths) if path.is_relative_to(folder)]
+            paths.update(terms.guarded_in(folder))
+        guarded += [(path, folder) for path in paths if path.is_relative_to(folder)]
     # Codex itself lets no .git be made in a writable folder, and the user's own Codex would take
     # a lasting placeholder for the project's root.
-    guarded = [(path, folder) for path, folder in guarded if not _is_new_git(path, folder)]
+    return sorted((path, folder) for path, folder in guarded if not _is_new_git(path, folder))
+
+
+def _tightened(
+    terms: Terms, wanted: Rules, guarded: Sequence[tuple[Path, Path]], denied: Rules
+) -> Rules:
+    """The wanted rules, with all that is guarded read-only and all that is denied hidden."""
     frozen = {_mount_point(path) for path, _ in guarded}
-    off_limits = frozen | everywhere
+    off_limits = {*frozen, scratch_root(), *terms.guarded_paths}
     rules = {
         path: "read" if path != terms.cwd and off_limits.intersection(path.parents) else access
-        for path, access in allowed.items()
+        for path, access in wanted.items()
     }
     rules |= {path: "read" for path in frozen if frozen.isdisjoint(path.parents)}
     rules = {path: rules[path] for path in rules if denied.keys().isdisjoint(path.parents)} | denied
     for path in [path for path, access in rules.items() if access != "write"]:
         rules |= dict.fromkeys(_movable_parents(path, rules), "write")
-    return rules, sorted(guarded)
+    return rules
 
 
 def _is_new_git(path: Path, folder: Path) -> bool:
@@ -251,7 +270,10 @@ def _mount_point(path: Path) -> Path:
 
 
 def _movable_parents(path: Path, rules: Rules) -> Sequence[Path]:
-    """A rule of its own keeps a folder from being renamed with the protected path inside."""
+    """The folders between a protected path and the writable folder that holds it.
+
+    Each needs a rule of its own, or it could be renamed with the protected path inside.
+    """
     for depth, parent in enumerate(path.parents):
         if parent in rules:
             return path.parents[:depth] if rules[parent] == "write" else ()
@@ -259,13 +281,16 @@ def _movable_parents(path: Path, rules: Rules) -> Sequence[Path]:
 
 
 def _reachable(network: Json, user: User) -> bool | list[str]:
+    """Whether commands have the network, or else the only domains that they reach."""
     if not network.get("enabled"):
         return False
     proxy = user.config.features.get("network_proxy")
     if not (proxy.get("enabled") if isinstance(proxy, dict) else proxy):
         return True  # Without its proxy, Codex ignores the list of domains.
     domains = [name for name, rule in network.get("domains", {}).items() if rule == "allow"]
-    return "*" in domains or domains or False
+    if "*" in domains:
+        return True
+    return domains or False
 
 
 def variables(terms: Terms, user: User, temp: Path | None, tools: Path) -> dict[str, str]:
@@ -275,11 +300,12 @@ def variables(terms: Terms, user: User, temp: Path | None, tools: Path) -> dict[
     chosen = terms.command_variables(os.environ | own)
     if temp:
         chosen["TMPDIR"] = str(temp)
-    # Codex's own PATH has a folder of its hidden home, and on a Mac that ends a program's search.
+    # The PATH that Codex would give has a folder of its hidden home. On a Mac, the search for a
+    # program ends at a folder that it may not read.
     inherited = os.pathsep.join(children.absolute_path()) if policy.inherit != "none" else None
     if path := chosen.get("PATH") or own.get("PATH") or inherited:
         chosen["PATH"] = f"{tools}{os.pathsep}{path}"
-    # They are emptied, since exclusions of ours would displace the user's and the project's.
+    # Hidden variables are emptied, since exclusions of ours would displace the user's own.
     return chosen | {name: "" for name in _hidden_variables(terms, user) if name not in own}
 
 

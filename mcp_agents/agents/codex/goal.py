@@ -20,7 +20,7 @@ SETTLING_SECONDS = 0.05  # A goal's next turn may be on its way when the goal is
 class Goal:
     def __init__(self, app: AppServer, session: Session) -> None:
         self._app, self._session = app, session
-        self._first_status: str | None = None
+        self._first_status: str | None = None  # The goal had this status when the job began.
         self._takes_changes = False
         self._lock = trio.Lock()
 
@@ -33,12 +33,13 @@ class Goal:
         self._first_status = goal and goal["status"]
 
     async def make_way(self) -> None:
-        """For before the thread is loaded."""
+        """Pause an active goal. Call this before the thread is loaded."""
         if self.was_active:
             await self._change("thread/goal/set", status="paused")
             self._session.had_goal = True
 
     async def before(self, prompt: Prompt) -> None:
+        """Store the prompt's goal as a paused one, or clear the thread's if the prompt says so."""
         if prompt.goal:
             fields = {"objective": prompt.goal, "status": "paused", "origin": "user"}
             await self._change("thread/goal/set", **fields)
@@ -46,14 +47,14 @@ class Goal:
             await self._change("thread/goal/clear")
 
     async def after(self, prompt: Prompt) -> None:
-        """For once the prompt's turn has begun."""
+        """Make the goal active. Call this once the prompt's turn has begun."""
         was_pursued = self.was_active or (prompt.resumes_goal and self._first_status == "paused")
         if prompt.goal or (was_pursued and prompt.goal is None):
             await self._change("thread/goal/set", status="active", origin="user")
         self._takes_changes = True
 
     async def change(self, method: str, fields: Json) -> tuple[bool, Json | None]:
-        """Returns False if no turn here can take the change."""
+        """Returns whether a turn here took the change, and the goal as it then is."""
         async with self._lock:
             if not self._takes_changes:
                 return False, None

@@ -8,14 +8,18 @@ from mcp_agents.agents.codex.app_server import AppServer
 from mcp_agents.errors import ToolError
 from mcp_agents.jsonl import Json
 
-SHOWN = "id preview modelProvider model cwd createdAt updatedAt status archived name gitInfo"
+SHOWN = (
+    *("id", "preview", "modelProvider", "model", "cwd", "createdAt", "updatedAt"),
+    *("status", "archived", "name", "gitInfo"),
+)
+HELPER_KINDS = ["appServer", "subAgentReview"]
 PREVIEW_CHARACTERS = 200
 PAGE_CHARACTERS = 2 << 20  # No caller shows more than this at once.
 DAY_SECONDS = 24 * 3600
 
 
 def shown(thread: Json) -> Json:
-    fields = {key: thread[key] for key in SHOWN.split() if key in thread}
+    fields = {key: thread[key] for key in SHOWN if key in thread}
     if "preview" in fields:
         fields["preview"] = fields["preview"][:PREVIEW_CHARACTERS]
     return fields
@@ -33,8 +37,8 @@ def _past_turn(turn: Json) -> PastTurn:
 
 
 async def _turns(app: AppServer, thread_id: str, view: str, limit: int, cursor: object) -> Json:
-    order = {"sortDirection": "asc", "itemsView": view, "limit": limit, "cursor": cursor}
-    page: Json = await app.read("thread/turns/list", threadId=thread_id, **order)
+    query = {"sortDirection": "asc", "itemsView": view, "limit": limit, "cursor": cursor}
+    page: Json = await app.read("thread/turns/list", threadId=thread_id, **query)
     return page
 
 
@@ -62,17 +66,27 @@ async def read_turns(app: AppServer, thread_id: str, start: int, limit: int) -> 
     return TurnPage(turns, has_more=bool(cursor))
 
 
+async def _helpers(app: AppServer, *, archived: bool) -> list[Json]:
+    threads, cursor = [], None
+    while True:
+        page = await app.list_threads(
+            sourceKinds=HELPER_KINDS, archived=archived, limit=100, cursor=cursor
+        )
+        threads += page["data"]
+        if not (cursor := page["nextCursor"]):
+            return threads
+
+
 async def expire(app: AppServer, threads: KnownThreads, days: int) -> None:
-    """Our own threads are `vscode` ones, and stay: deleting one takes its descendants too."""
+    """Delete the helper threads that have not been used for so many days.
+
+    Our own threads are of the kind `vscode`, and stay: deleting one takes its descendants too.
+    """
     cutoff = time.time() - days * DAY_SECONDS
-    expired = []
-    for archived in (False, True):
-        query: Json = {"sourceKinds": ["appServer", "subAgentReview"], "archived": archived}
-        while query.get("cursor", True):
-            page = await app.list_threads(limit=100, **query)
-            query["cursor"] = page["nextCursor"]
-            expired += [each for each in page["data"] if each["updatedAt"] < cutoff]
-    for thread in (each for each in expired if each["status"]["type"] in ("idle", "notLoaded")):
+    helpers = [*await _helpers(app, archived=False), *await _helpers(app, archived=True)]
+    for thread in helpers:
+        if thread["updatedAt"] >= cutoff or thread["status"]["type"] not in ("idle", "notLoaded"):
+            continue
         with suppress(ToolError):
             async with threads.lease(thread["id"]):
                 await app.change("thread/goal/clear", threadId=thread["id"])

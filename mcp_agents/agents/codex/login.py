@@ -41,7 +41,7 @@ def fingerprint(user: User) -> int | None:
 
 
 def account_of(user: User) -> object:
-    """Unlike the fingerprint, it stays the same when Codex refreshes the login."""
+    """A value that changes with the account, but not when Codex refreshes its login."""
     with suppress(OSError, msgspec.DecodeError, LookupError, TypeError):
         return msgspec.json.decode((user.home / "auth.json").read_bytes())["tokens"]["account_id"]
     return fingerprint(user)
@@ -71,7 +71,7 @@ def check_provider_key(user: User) -> None:
 
 
 def check_forced_method(user: User) -> None:
-    """For a Codex that cannot be asked. It would send the prompt with no login at all."""
+    """`codex mcp-server` cannot be asked about its login, and would send the prompt with none."""
     forced = KIND_OF_METHOD.get(user.config.forced_login_method or "")
     if forced and not user.config.has_custom_provider and kind(user) != forced:
         raise signed_out(user, has_own_home=True)

@@ -12,13 +12,17 @@ DEFAULT_EFFORT = "xhigh"
 
 
 def choose(asked: Choice, config: Config, settings: Settings, listed: list[Json]) -> Choice:
-    """None leaves the choice to Codex, which follows the user's own settings."""
+    """`listed` has the models that Codex offers. Raises `InvalidArguments` for any other.
+
+    A None in the result leaves the choice to Codex, which follows the user's own settings.
+    """
     if config.has_custom_provider:
         return asked  # Codex's list says nothing about another provider's models.
     efforts = {
         each["id"]: [level["reasoningEffort"] for level in each["supportedReasoningEfforts"]]
         for each in listed
     }
+    # Only the call's values are checked, since the user may know of more than Codex lists.
     known = {None, config.model, settings.model, *settings.allowed_models, *efforts}
     if asked.model not in known and not config.openai_base_url:
         raise InvalidArguments(("model", f"must be one of {', '.join(efforts)}"))

@@ -13,7 +13,7 @@ REQUIREMENTS = f"your organisation's Codex requirements (usually {MANAGED}/requi
 class Approvals(Struct, frozen=True):
     policy: str  # Codex is given this one.
     are_relayed: bool  # If they are not, each request is declined.
-    is_imposed: bool = False
+    is_imposed: bool = False  # Trust or a requirement demands the policy, and not our flag.
 
 
 def conflict(problem: str) -> ToolError:
@@ -21,7 +21,7 @@ def conflict(problem: str) -> ToolError:
 
 
 def requirements_on_file() -> Json:
-    """Codex can be asked for these only once it runs, and only as an App Server."""
+    """The requirements in the App Server's form, for when there is no App Server to ask."""
     file = read_layer(MANAGED / "requirements.toml")
     return {
         "allowedPermissionProfiles": file.get("allowed_permission_profiles"),
@@ -64,6 +64,7 @@ def approvals(flag: str, user: User, requirements: Json, *, can_ask: bool) -> Ap
         wanted, cause = "untrusted", f"{user.home / 'config.toml'} marks this project as untrusted"
     allowed = requirements.get("allowedApprovalPolicies") or [wanted]
     if wanted == "never" and "never" not in allowed and "on-request" in allowed:
+        # To decline every request comes to the same as `never`.
         return Approvals("on-request", are_relayed=False, is_imposed=True)
     if wanted not in allowed:
         wanted, cause = "untrusted", f"allowed_approval_policies in {REQUIREMENTS} says so"

@@ -56,6 +56,7 @@ async def settle(request: Request, host: Host, approvals: Approvals, *, is_confi
         raise ToolError("codex_permissions_unsupported", message)
     if method == QUESTIONS:
         return await _answer_questions(params, host)
+    # An elicitation that wants no input is how Codex asks for the approval of an MCP tool.
     wants_input = params.get("url") or (params.get("requestedSchema") or {}).get("properties")
     if method == ELICITATION and (wants_input or not approvals.are_relayed):
         host.emit(Warned(f"a request from the MCP server {params.get('serverName')} was declined"))
@@ -65,10 +66,19 @@ async def settle(request: Request, host: Host, approvals: Approvals, *, is_confi
     if not approvals.are_relayed:
         message = "Codex asked for approval under --approval_policy never"
         raise ToolError("codex_unexpected_approval", f"{message}; use on-request to allow it")
+    decision = await host.ask(_as_approval(request, is_confined=is_confined))
+    if method != ELICITATION:
+        return {"decision": decision}
+    is_accepted = decision in ("accept", "acceptForSession")
+    return {"action": "accept", "content": {}} if is_accepted else {"action": decision}
+
+
+def _as_approval(request: Request, *, is_confined: bool) -> Interaction:
+    params = request.params
     paths = ", ".join(map(_headline, request.changes))
     reason = params.get("reason") or ""
-    approval = Interaction(
-        kind="file_change_approval" if method == FILE_CHANGE else "command_approval",
+    return Interaction(
+        kind="file_change_approval" if request.method == FILE_CHANGE else "command_approval",
         turn_id=params.get("turnId"),
         subject=params.get("command") or params.get("message") or paths or reason,
         reason=reason,
@@ -76,11 +86,6 @@ async def settle(request: Request, host: Host, approvals: Approvals, *, is_confi
         # Codex tries an approved action again outside the sandbox, without asking a second time.
         leaves_sandbox=is_confined,
     )
-    decision = await host.ask(approval)
-    if method != ELICITATION:
-        return {"decision": decision}
-    is_accepted = decision in ("accept", "acceptForSession")
-    return {"action": "accept", "content": {}} if is_accepted else {"action": decision}
 
 
 async def _answer_questions(params: Json, host: Host) -> Json:
@@ -106,7 +111,7 @@ def as_interaction(
 
 
 def questions_in(text: str, asked: list[Json] | None, first: int) -> list[Question]:
-    """The questions of a message, which Codex asks without waiting for the answer."""
+    """The questions that a message asks in passing. Their ids are numbered from `first`."""
     return [
         Question(
             f"q{number}",

@@ -68,8 +68,8 @@ def transcript_size(path: str | None) -> int:
         return 0
 
 
-def read_answer(path: str | None, offset: int, text: str) -> Answer:
-    """The review that was recorded after `offset`. If it is unreadable, `text` is all there is."""
+def _recorded_output(path: str | None, offset: int) -> _Output | None:
+    """The last review in the transcript after `offset`."""
     output = None
     with suppress(OSError), open(path or "", "rb") as transcript:
         transcript.seek(offset)
@@ -78,6 +78,12 @@ def read_answer(path: str | None, offset: int, text: str) -> Answer:
                 with suppress(msgspec.DecodeError):
                     payload = msgspec.json.decode(line, type=_Line).payload
                     output = (payload.item or payload).review_output or output
+    return output
+
+
+def read_answer(path: str | None, offset: int, text: str) -> Answer:
+    """The review that was recorded after `offset`. If it is unreadable, `text` is all there is."""
+    output = _recorded_output(path, offset)
     # Codex records an answer that it could not parse as one with no findings and no verdict.
     if output is None or not (output.findings or output.overall_correctness):
         return Answer(text)

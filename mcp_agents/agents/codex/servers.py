@@ -32,32 +32,34 @@ class Servers:
     def __init__(self, context: Context, supervisor: Supervisor, sidecars: Sidecars) -> None:
         self._context, self._supervisor, self._sidecars = context, supervisor, sidecars
         self._shared = OnDemand(supervisor, "app-server", self._open_shared)
-        self._current: tuple[AppServer, object] | None = None
+        self._current: AppServer | None = None  # This is the newest shared server.
+        self._fingerprint: object = None  # The user's files were like this when it started.
         self._can_share = True
 
     def temp_of(self, thread_id: str) -> Path | None:
         """The temporary folder that a resting thread was loaded with."""
-        loaded = self._current and self._current[0].loaded.by_id.get(thread_id)
+        loaded = self._current and self._current.loaded.by_id.get(thread_id)
         return loaded.temp if loaded else None
 
     def let_go(self, thread_id: str) -> None:
         """Free a thread that may be resting on the shared server, for a private one to load."""
         if self._current:
-            self._current[0].loaded.let_go(thread_id)
+            self._current.loaded.let_go(thread_id)
 
     @asynccontextmanager
     async def use(self) -> AsyncIterator[AppServer]:
-        """The shared server, for what loads no thread."""
-        if self._current:
-            app, fingerprint = self._current
-            if fingerprint != server_fingerprint(app.user) or not app.is_intact():
-                app.generation.retire()
+        """The shared server. Unless Codex is new enough, no turn may run on it."""
+        if self._current and self._is_outdated(self._current):
+            self._current.generation.retire()
         async with self._borrow(self._shared, private=False) as app:
             yield app
 
+    def _is_outdated(self, app: AppServer) -> bool:
+        return self._fingerprint != server_fingerprint(app.user) or not app.is_intact()
+
     @asynccontextmanager
     async def use_for_thread(self, profiles: Json, *, private: bool) -> AsyncIterator[AppServer]:
-        """A private server ends with the block, which alone frees an old Codex's thread."""
+        """A private server ends with the block. Nothing else makes an old Codex free a thread."""
         if self._can_share and not private:
             async with self.use() as app:
                 if self._can_share:  # Its version may be known only now.
@@ -90,7 +92,7 @@ class Servers:
     async def _open_shared(self, generation: Generation) -> AsyncIterator[AppServer]:
         fingerprint = server_fingerprint(user.read())  # A change during the start must count.
         async with self._open({}, generation) as app, open_companions() as nursery:
-            self._current = app, fingerprint
+            self._current, self._fingerprint = app, fingerprint
             settings = self._context.settings
             if settings.codex_session_retention_days and not settings.codex_shared_home:
                 nursery.start_soon(self._expire_daily, app)

@@ -31,7 +31,8 @@ class LiveTurn(NamedTuple):
 
 
 def _iso(moment: float) -> str:
-    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+    text = datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds")
+    return text.replace("+00:00", "Z")
 
 
 def _row(turn: LiveTurn, now: str) -> Json:
@@ -48,7 +49,7 @@ def _row(turn: LiveTurn, now: str) -> Json:
 
 
 def _is_alive(sidecar: Path) -> bool:
-    """When in doubt, yes. The Node.js bridge's sidecars have a pid but no address."""
+    """A sidecar of the Node.js bridge has a pid but no address. A damaged one has only its age."""
     try:
         owner = msgspec.json.decode((sidecar / "owner.json").read_bytes())
         if "address" in owner:
@@ -79,12 +80,16 @@ class Sidecars:
         self._changed.set()
 
     def others_alive(self) -> bool:
-        """Also clears away the sidecars of dead bridges."""
-        others = set(self._directory.parent.iterdir()) - {self._directory}
-        dead = {sidecar for sidecar in others if not _is_alive(sidecar)}
-        for sidecar in dead:
-            shutil.rmtree(sidecar, ignore_errors=True)
-        return others != dead
+        """Whether another bridge of the project is running."""
+        return any(map(_is_alive, self._others()))
+
+    def _others(self) -> set[Path]:
+        return set(self._directory.parent.iterdir()) - {self._directory}
+
+    def _remove_dead(self) -> None:
+        for sidecar in self._others():
+            if not _is_alive(sidecar):
+                shutil.rmtree(sidecar, ignore_errors=True)
 
     def _write(self) -> None:
         now, directory = _iso(time.time()), state.private_dir(self._directory)
@@ -113,7 +118,7 @@ class Sidecars:
         try:
             with suppress(OSError):  # The first turn reports a state folder that is unusable.
                 self._write()
-                self.others_alive()
+                self._remove_dead()
             async with open_companions() as nursery:
                 nursery.start_soon(self._keep_current)
                 yield

@@ -14,7 +14,7 @@ from mcp_agents import children, state
 
 # Codex runs git outside its sandbox, so this subfolder gives it one that no turn can have written.
 UNSANDBOXED = "unsandboxed"
-HIDES_MANY_FILES = (0, 177)
+FIRST_TO_HIDE_MANY_FILES = (0, 177)
 # An older Codex gives bubblewrap one descriptor for all the files that it hides. Bubblewrap closes
 # it after the first, and fails on the second. This gives each file a descriptor of its own.
 BWRAP = """#!BASH -p
@@ -34,7 +34,7 @@ exec BWRAP "${words[@]}" "$@"
 
 
 def fill(folder: Path, home: Path, version: tuple[int, ...]) -> Path | None:
-    """For just after Codex has started in `home`. Returns Codex's native program, if found."""
+    """Call this just after Codex has started in `home`. Returns its native program, if found."""
     program = _native_program(home)
     path = os.pathsep.join(children.trusted_path())
     bwrap = shutil.which("bwrap", path=path)
@@ -46,7 +46,7 @@ def fill(folder: Path, home: Path, version: tuple[int, ...]) -> Path | None:
         state.private_dir(folder / UNSANDBOXED)
         (folder / UNSANDBOXED / "git").symlink_to(git)
     bash = shutil.which("bash", path=path)
-    if version < HIDES_MANY_FILES and sys.platform == "linux" and bwrap and bash:
+    if version < FIRST_TO_HIDE_MANY_FILES and sys.platform == "linux" and bwrap and bash:
         script = BWRAP.replace("BASH", bash, 1).replace("exec BWRAP", f"exec {shlex.quote(bwrap)}")
         state.write_atomically(folder / "bwrap", os.fsencode(script), 0o700)
     return program
