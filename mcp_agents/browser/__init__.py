@@ -9,7 +9,9 @@ from mcp_agents.settings import Settings
 from mcp_agents.wire import Wire
 from supervisors import open_companions, open_supervisor
 
-LAST_CALL = 0.1  # Requests that are already in the pipe have this long to be told the reason.
+# When the downstream has gone, requests that are still in the pipe have this long to be told why.
+LINGER_SECONDS = 0.1
+FLUSH_SECONDS = 1
 
 
 async def serve(settings: Settings, wire: Wire) -> int:
@@ -25,7 +27,8 @@ async def serve(settings: Settings, wire: Wire) -> int:
             status = 1
             relay.ending = f"cannot start {PROGRAM} ({error}); install it or set --browser_command"
         log(relay.ending)
-        await trio.sleep(LAST_CALL)
-    with trio.move_on_after(1):
+        await trio.sleep(LINGER_SECONDS)
+    with trio.move_on_after(FLUSH_SECONDS):
         await wire.flush()
+    # As in a shell, a death by a signal gives 128 plus its number.
     return status if status >= 0 else 128 - status

@@ -19,10 +19,11 @@ from mcp_agents.jsonrpc import Frame, RequestId
 from mcp_agents.settings import Settings
 from supervisors import open_companions, open_process_tree
 
-PRIVATE = "mcp-agents/browser/"
-DRAIN = 1
+PRIVATE_ID_PREFIX = "mcp-agents/browser/"
+DRAIN_SECONDS = 1
 OBJECT = msgspec.json.Decoder(Json)
-Answer = Json | jsonl.Oversized | None  # None: it was unreadable, or its process was replaced
+# None means that the answer was unreadable, or that its process was replaced first.
+Answer = Json | jsonl.Oversized | None
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,8 @@ class _Asked:
     settle: Callable[[Answer], None]
 
 
-def altered(line: bytes, **members: object) -> bytes:
-    return jsonl.encode(jsonl.decode(OBJECT, line) | members)
+def _with_id(line: bytes, request_id: RequestId) -> bytes:
+    return jsonl.encode(jsonl.decode(OBJECT, line) | {"id": request_id})
 
 
 class Downstream:
@@ -42,16 +43,18 @@ class Downstream:
         self._settings, self._to_client = settings, to_client
         self._numbers = itertools.count(1)
         self._asked: dict[RequestId | None, _Asked] = {}
-        self._hello = self._initialized = b""  # the client's handshake, once it has happened
-        self._shown: set[RequestId] = set()  # every request id that the client has had from us
-        # The rest belongs to the current process.
-        self._owed: dict[RequestId | None, RequestId] = {}  # the client's name for an id: its own
+        self._hello = self._initialized = b""  # These two lines are the client's handshake.
+        self._shown_ids: set[RequestId] = set()  # The client has had requests with these ids.
+        # The rest belongs to the current process. For each of its open requests, `_own_ids` leads
+        # from the id that the client was shown to the one that the process chose.
+        self._own_ids: dict[RequestId | None, RequestId] = {}
         self._outbox = jsonrpc.Outbox()
         self._scope = trio.CancelScope()
         self._greeted = trio.Event()
         self._greeted.set()
 
     def ask(self, line: bytes, frame: Frame, settle: Callable[[Answer], None]) -> None:
+        """Pass on a request. `settle` is called at most once."""
         self._asked[frame.id] = _Asked(line, frame.method, settle)
         self._outbox.put(line + b"\n")
 
@@ -65,8 +68,8 @@ class Downstream:
             self._initialized = line + b"\n"
         if frame.method is not None:
             self._outbox.put(line + b"\n")
-        elif (own := self._owed.pop(frame.id, None)) is not None:
-            self._outbox.put(altered(line, id=own))
+        elif (own := self._own_ids.pop(frame.id, None)) is not None:
+            self._outbox.put(_with_id(line, own))
 
     def restart(self, *, new_port: bool = False) -> None:
         """From this moment, nothing more is heard from the present process or sent to it."""
@@ -75,7 +78,7 @@ class Downstream:
             while self.port == taken:
                 self.port = launch.free_port()
         self._scope.cancel()
-        self._scope, self._outbox, self._owed = trio.CancelScope(), jsonrpc.Outbox(), {}
+        self._scope, self._outbox, self._own_ids = trio.CancelScope(), jsonrpc.Outbox(), {}
         self._greeted = trio.Event()
         if self._hello:
             self._outbox.put(self._initialized)
@@ -84,7 +87,7 @@ class Downstream:
         for request_id, asked in list(self._asked.items()):
             if asked.method == "tools/call":
                 self._asked.pop(request_id).settle(None)
-            else:  # Only tool calls have effects.
+            else:  # Only tool calls have effects, so any other request can be repeated.
                 self._outbox.put(asked.line + b"\n")
 
     async def run(self) -> int:
@@ -100,9 +103,9 @@ class Downstream:
     ) -> int:
         async def write() -> None:
             if not greeted.is_set():
-                request_id = f"{PRIVATE}initialize/{next(self._numbers)}"
+                request_id = f"{PRIVATE_ID_PREFIX}initialize/{next(self._numbers)}"
                 with suppress(trio.BrokenResourceError):
-                    await tree.stdin.send_all(altered(self._hello, id=request_id))
+                    await tree.stdin.send_all(_with_id(self._hello, request_id))
                 await greeted.wait()
             await outbox.drain(tree.stdin)
 
@@ -120,46 +123,52 @@ class Downstream:
             nursery.start_soon(read)
             nursery.start_soon(stderr.drain, tree.stderr, "chrome-devtools")
             status = await tree.wait()
-            with trio.move_on_after(DRAIN):
+            with trio.move_on_after(DRAIN_SECONDS):
                 await drained.wait()
                 await stderr.ended.wait()
         return status
 
     def _receive(self, line: bytes | jsonl.Oversized) -> None:
         if isinstance(line, jsonl.Oversized):
-            return self._unreadable(line, line)
+            return self._on_unreadable(line, line)
         try:
             frame, message = jsonl.decode(jsonrpc.FRAME, line), jsonl.decode(OBJECT, line)
         except ValueError:
-            return self._unreadable(jsonl.Oversized(line[: jsonl.EDGE], line[-jsonl.EDGE :]), None)
+            return self._on_unreadable(
+                jsonl.Oversized(line[: jsonl.EDGE], line[-jsonl.EDGE :]), None
+            )
         if frame.method is not None:
-            self._to_client(self._rename(frame, message))
-        elif str(frame.id).startswith(f"{PRIVATE}initialize/"):
+            self._to_client(self._with_unique_id(frame, message))
+        elif str(frame.id).startswith(f"{PRIVATE_ID_PREFIX}initialize/"):
             self._greeted.set()
         elif asked := self._asked.pop(frame.id, None):
             if asked.method == "initialize" and not frame.error:
                 self._hello = asked.line
             asked.settle(message)
 
-    def _unreadable(self, ends: jsonl.Oversized, answer: Answer) -> None:
+    def _on_unreadable(self, ends: jsonl.Oversized, answer: Answer) -> None:
+        """Settle the request whose id can be found at either end of the line."""
         request_id = None if b'"method"' in ends.head[:64] else jsonrpc.id_of(ends)
         if asked := self._asked.pop(request_id, None):
             asked.settle(answer)
         elif ends.head.strip():
             log(f"WARNING: dropped a line from {launch.PROGRAM} that could not be relayed")
 
-    def _rename(self, frame: Frame, message: Json) -> Json:
-        """Each process counts from 0, so a late answer to the last one could pass for its own."""
+    def _with_unique_id(self, frame: Frame, message: Json) -> Json:
+        """The process's message as the client gets it, with no request id used twice.
+
+        Each process counts from 0, so a late answer to the last one could pass for one to this.
+        """
         if frame.id is not None:
             shown = frame.id
-            if shown in self._shown:
-                shown = f"{PRIVATE}downstream-request/{next(self._numbers)}"
-            self._shown.add(shown)
-            self._owed[shown] = frame.id
+            if shown in self._shown_ids:
+                shown = f"{PRIVATE_ID_PREFIX}downstream-request/{next(self._numbers)}"
+            self._shown_ids.add(shown)
+            self._own_ids[shown] = frame.id
             return message | {"id": shown}
         if frame.method == "notifications/cancelled":
             params = message.get("params") or {}
-            for name, own in self._owed.items():
+            for shown_id, own in self._own_ids.items():
                 if own == params.get("requestId"):
-                    return message | {"params": params | {"requestId": name}}
+                    return message | {"params": params | {"requestId": shown_id}}
         return message

@@ -20,18 +20,17 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def _of_workspace(entry: str) -> bool:
+def _is_in_workspace(entry: str) -> bool:
     """Whether the repository decides what is in this PATH entry, as after `npm run`."""
-    owner, found, _ = f"{entry}/".partition("/node_modules/")
+    owner, in_node_modules, _ = entry.partition("/node_modules/")
+    if not (in_node_modules and entry.rstrip("/").endswith(".bin")):
+        return False
     package, here = Path(owner or "/").resolve(), Path.cwd()
-    related = here.is_relative_to(package) or package.is_relative_to(here)
-    return not os.path.isabs(entry) or bool(
-        found and entry.rstrip("/").endswith(".bin") and related
-    )
+    return here.is_relative_to(package) or package.is_relative_to(here)
 
 
 def _prepare_log(path: Path) -> None:
-    """It will hold what the agent types into pages, passwords included."""
+    """Make the log private, as it will hold what the agent types into pages, passwords too."""
     state.private_dir(path.parent)
     fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, 0o600)
     with open(fd, "wb"):
@@ -40,11 +39,11 @@ def _prepare_log(path: Path) -> None:
 
 
 def command(settings: Settings, port: int) -> tuple[list[str], dict[str, str], Path]:
-    """The argv, environment and directory. Raises `OSError`."""
+    """The argv, environment and directory of a downstream for `port`. Raises `OSError`."""
     env = children.environment(**{f"CHROME_DEVTOOLS_MCP_NO_{name}": "1" for name in OPT_OUTS})
     argv, cwd = list(settings.browser_command), Path()
     if not argv:
-        entries = [entry for entry in os.get_exec_path(env) if not _of_workspace(entry)]
+        entries = [entry for entry in children.absolute_path() if not _is_in_workspace(entry)]
         env["PATH"] = os.pathsep.join(entries)
         argv = [PROGRAM]
         if not shutil.which(PROGRAM, path=env["PATH"]):

@@ -31,12 +31,14 @@ from supervisors import (
     run_process_tree,
 )
 
-UNAVAILABLE, PORT_TAKEN = 69, 75
-ATTEMPTS = 3
-RESERVE = 18  # `acquire` may not use these seconds of a call's time.
-GRACE = 30  # A stopped `acquire` has this long to close its tunnels.
-RELEASE_TIME = {"idle": 60, "shutdown": 15}
-HEARTBEAT = 5
+UNAVAILABLE, PORT_TAKEN = 69, 75  # These are exit statuses of the lease command.
+PORT_ATTEMPTS = 3
+RESERVED_SECONDS = 18  # `acquire` may not use these seconds of a call's time.
+GRACE_SECONDS = 30  # A stopped `acquire` has this long to close its tunnels.
+RELEASE_SECONDS = {"idle": 60, "shutdown": 15}
+STATUS_SECONDS = 18
+HEARTBEAT_SECONDS = 5
+OUTPUT_POLL_SECONDS = 0.05
 UNVERIFIED = "GUI not verified"
 
 
@@ -47,15 +49,18 @@ class Holder(NamedTuple):
     command: list[str]
 
     def release(self, directory: str, reason: str) -> tuple[list[str], float]:
+        """The command that releases the lease in `directory`, and its time limit."""
         program = [sys.executable, "-I", "-S", record.__file__]
-        return [*program, directory, self.session, reason, *self.command], RELEASE_TIME[reason]
+        return [*program, directory, self.session, reason, *self.command], RELEASE_SECONDS[reason]
 
 
 class Lease:
-    def __init__(self, pool: "Leases", life: Generation, generation: str, identity: str) -> None:
+    """One leased Chrome. `generation` is the lease command's name for it, and `life` is ours."""
+
+    def __init__(self, leases: "Leases", life: Generation, generation: str, identity: str) -> None:
         self.generation = generation
-        self._pool, self._life, self._identity = pool, life, identity
-        self._port = pool.downstream.port
+        self._leases, self._life, self._identity = leases, life, identity
+        self._port = leases.downstream.port
 
     async def verify(self) -> bool:
         """Whether the port still leads to the Chrome that was leased."""
@@ -67,18 +72,18 @@ class Lease:
         if self._life.accepting:
             log(f"browser lease lost: {why}")
             self._life.stop()
-            self._pool.loss_untold = True
-            # It would reconnect by itself, and finish its work in the next browser.
-            self._pool.downstream.restart()
+            self._leases.has_unreported_loss = True
+            # The downstream would reconnect by itself, and finish its work in the next browser.
+            self._leases.downstream.restart()
 
-    async def hold(self) -> None:
+    async def watch_socket(self) -> None:
         await chrome.wait_gone(self._port, self._identity)
         self.lose("its connection closed")
 
     async def poll(self) -> None:
         """A frozen Chrome, or a tunnel that drops all traffic, closes no socket."""
         while True:
-            await trio.sleep(HEARTBEAT)
+            await trio.sleep(HEARTBEAT_SECONDS)
             await self.verify()
 
 
@@ -91,10 +96,10 @@ class Leases:
         self.session = str(uuid.uuid4())
         self.downstream = downstream
         self.ready = False
-        self.loss_untold = False  # The caller has yet to hear that its pages are gone.
+        self.has_unreported_loss = False  # The caller has yet to hear that its pages are gone.
         self._settings, self._supervisor = settings, supervisor
-        self._budget = timeout - RESERVE
-        self._port_free = trio.Lock()
+        self._acquire_seconds = timeout - RESERVED_SECONDS
+        self._one_at_a_time = trio.Lock()
         idle = settings.browser_idle_timeout or math.inf
         self._shared = OnDemand(supervisor, "browser lease", self._open, idle=idle)
         self._directory = state.provider_root(settings) / "leases"
@@ -103,7 +108,7 @@ class Leases:
 
     async def _release_abandoned(self) -> None:
         """A lease's lock is free only if its bridge and its keeper were both killed."""
-        async with self._port_free:  # The command may have no second browser to give.
+        async with self._one_at_a_time:  # The command may have no second browser to give.
             for stored in self._directory.glob("*/holder"):
                 with suppress(OSError, ValueError, TypeError):
                     holder = Holder(*json.loads(stored.read_bytes()))
@@ -123,7 +128,7 @@ class Leases:
     async def ask_status(self, lease: Lease) -> None:
         """Give the lease up if its command says that it is gone."""
         arguments = ["status", "--session", self.session, "--generation", lease.generation]
-        with trio.move_on_after(RESERVE), suppress(OSError, OutputTooLarge):
+        with trio.move_on_after(STATUS_SECONDS), suppress(OSError, OutputTooLarge):
             argv = [*self._settings.browser_lease_command, *arguments]
             if (await run_process_tree(argv, env=children.environment())).returncode == UNAVAILABLE:
                 lease.lose("its command reports that it has ended")
@@ -131,7 +136,7 @@ class Leases:
     @asynccontextmanager
     async def _open(self, life: Generation) -> AsyncIterator[Lease | ToolError]:
         """A failure is a value, so that callers hear of it before the slow clean-up."""
-        async with self._port_free, AsyncExitStack() as stack:
+        async with self._one_at_a_time, AsyncExitStack() as stack:
             outcome: Lease | ToolError
             try:
                 outcome = await self._acquire(life, stack)
@@ -141,7 +146,7 @@ class Leases:
                 outcome = _failed(f"the lease command could not be run ({error})")
             async with open_companions() as nursery:
                 if isinstance(outcome, Lease):
-                    nursery.start_soon(outcome.hold)
+                    nursery.start_soon(outcome.watch_socket)
                     nursery.start_soon(outcome.poll)
                     self.ready = True
                     log("browser lease ready")
@@ -153,14 +158,16 @@ class Leases:
                     self.ready = False
 
     async def _acquire(self, life: Generation, stack: AsyncExitStack) -> Lease:
-        deadline = trio.current_time() + self._budget
+        deadline = trio.current_time() + self._acquire_seconds
         for attempt in itertools.count(1):
             tree, directory = await stack.enter_async_context(self._run_acquire())
             status = await self._exit_status(tree, directory, deadline)
             if status != PORT_TAKEN:
                 break
-            if attempt == ATTEMPTS:
-                raise _failed(f"the lease command found {ATTEMPTS} ports in a row taken", directory)
+            if attempt == PORT_ATTEMPTS:
+                raise _failed(
+                    f"the lease command found {PORT_ATTEMPTS} ports in a row taken", directory
+                )
             await stack.aclose()
             self.downstream.restart(new_port=True)
         if status == UNAVAILABLE:
@@ -177,15 +184,15 @@ class Leases:
     async def _exit_status(self, tree: ProcessTree, directory: str, deadline: float) -> int:
         while trio.current_time() < deadline:
             status = None
-            with trio.move_on_after(0.05):
+            with trio.move_on_after(OUTPUT_POLL_SECONDS):
                 status = await tree.wait()
             sizes = (os.path.getsize(f"{directory}/{name}") for name in record.STREAMS)
-            if max(sizes) > record.LIMIT:
+            if max(sizes) > record.MAX_BYTES:
                 raise _failed("the lease command printed more than 10 MiB")
             if status is not None:
                 return status
-        problem = f"acquire took over {self._budget:g} s (--timeout less {RESERVE}) and was stopped"
-        raise _failed(problem, directory)
+        limit = f"{self._acquire_seconds:g} s (--timeout less {RESERVED_SECONDS})"
+        raise _failed(f"acquire took over {limit} and was stopped", directory)
 
     @asynccontextmanager
     async def _run_acquire(self) -> AsyncIterator[tuple[ProcessTree, str]]:
@@ -208,7 +215,7 @@ class Leases:
             async with open_process_tree(
                 record.capturing(directory, argv),
                 env=env,
-                grace=GRACE,
+                grace=GRACE_SECONDS,
                 locks=[lock],
                 linger=True,
                 farewell=release(reason),
@@ -231,7 +238,10 @@ class Leases:
 
 
 async def _release(command: tuple[list[str], float]) -> int | None:
-    """Its exit status. As a keeper's farewell, it runs to its end even if the bridge dies."""
+    """Run the release, and return its exit status.
+
+    It is the farewell of an empty process, so that it runs to its end even if the bridge dies.
+    """
     with trio.CancelScope(shield=True):
         env = children.environment()
         async with open_process_tree(["/bin/sh", "-c", ":"], env=env, farewell=command) as tree:
@@ -241,7 +251,7 @@ async def _release(command: tuple[list[str], float]) -> int | None:
 
 def _stderr_tail(directory: str | None) -> str:
     text = children.printable(record.read(directory, "stderr")).strip() if directory else ""
-    return text and f"\n{text[-2000:]}"
+    return f"\n{text[-2000:]}" if text else ""
 
 
 def _failed(problem: str, directory: str | None = None) -> ToolError:
@@ -252,6 +262,7 @@ def _failed(problem: str, directory: str | None = None) -> ToolError:
 
 
 def _unavailable(directory: str) -> ToolError:
+    """The error for an `acquire` that had no browser. Two of its reasons have their own codes."""
     output = "\n".join(record.read(directory, name) for name in record.STREAMS)
     for line in children.printable(output).split("\n"):
         words = line.lower()

@@ -10,7 +10,7 @@ import shutil
 import signal
 import sys
 
-LIMIT = 10 << 20
+MAX_BYTES = 10 << 20
 STREAMS = ("stdout", "stderr")
 
 
@@ -22,7 +22,7 @@ def capturing(directory: str, argv: list[str]) -> list[str]:
 
 def read(directory: str, stream: str) -> str:
     with open(os.path.join(directory, stream), "rb") as file:
-        return file.read(LIMIT).decode("utf-8-sig", "replace")
+        return file.read(MAX_BYTES).decode("utf-8-sig", "replace")
 
 
 def pairs(text: str) -> list[tuple[str, str]]:
@@ -54,6 +54,7 @@ def fault(text: str, port: int) -> str | None:
 
 
 def release(directory: str, session: str, reason: str, *command: str) -> None:
+    """Become the lease command's `release`, if `acquire` has named a generation."""
     try:
         generation = generation_in(read(directory, "stdout"))
         os.unlink(os.path.join(directory, "stdout"))  # Only one release can get past this.

@@ -12,7 +12,7 @@ import trio
 
 from mcp_agents import jsonl, jsonrpc
 from mcp_agents.browser import replies
-from mcp_agents.browser.downstream import PRIVATE, Answer, Downstream
+from mcp_agents.browser.downstream import PRIVATE_ID_PREFIX, Answer, Downstream
 from mcp_agents.browser.lease import Leases
 from mcp_agents.errors import ToolError
 from mcp_agents.jsonl import Json
@@ -21,8 +21,8 @@ from mcp_agents.settings import Settings
 from mcp_agents.wire import Wire
 from supervisors import Supervisor, open_companions
 
-DEFAULT_TIMEOUT = 600
-PROGRESS_INTERVAL = 5
+DEFAULT_TIMEOUT_SECONDS = 600
+PROGRESS_SECONDS = 5
 NO_ANSWER = -32001
 
 
@@ -47,7 +47,8 @@ class Request:
         self.line, self.frame, self.params, self.id = line, frame, params, frame.id
         self.is_call = frame.method == "tools/call"
         self.scope = trio.move_on_at(trio.current_time() + timeout)
-        self.turn, self.answered = trio.Event(), trio.Event()
+        self.first_in_line = trio.Event()  # Every earlier tool call has been answered.
+        self.answered = trio.Event()
         self.sent = False
         self.answer: Answer = None
 
@@ -63,13 +64,13 @@ class Request:
 
 class Relay:
     def __init__(self, settings: Settings, wire: Wire, supervisor: Supervisor) -> None:
-        self._timeout = settings.timeout or DEFAULT_TIMEOUT
+        self._timeout = settings.timeout or DEFAULT_TIMEOUT_SECONDS
         self.downstream = Downstream(settings, self._pass_on)
         self.leases = Leases(settings, self._timeout, supervisor, self.downstream)
-        self.ending = "the bridge is shutting down"
+        self.ending = "the bridge is shutting down"  # Requests that are cut short are told this.
         self._wire, self._supervisor = wire, supervisor
-        self._open: dict[RequestId | None, Request] = {}  # in order of arrival
-        self._tools: set[str] | None = None  # None until a whole list has been seen
+        self._open: dict[RequestId | None, Request] = {}  # They are in order of arrival.
+        self._tools: set[str] | None = None  # It is None until a whole list has been seen.
 
     async def listen(self) -> None:
         while True:
@@ -88,15 +89,15 @@ class Relay:
         elif frame.method is None or frame.id is None:
             self.downstream.tell(line, frame)
         else:
-            self._admit(Request(line, frame, params, self._timeout))
+            self._on_request(Request(line, frame, params, self._timeout))
 
-    def _admit(self, request: Request) -> None:
+    def _on_request(self, request: Request) -> None:
         if request.id in self._open:
             message = "a request with this id is still open; use a new id"
             number = jsonrpc.INVALID_REQUEST
             self._wire.refuse(None, number, code="duplicate_request_id", message=message)
-        elif str(request.id).startswith(PRIVATE):
-            message = f"ids that begin with {PRIVATE} are the bridge's own; use another"
+        elif str(request.id).startswith(PRIVATE_ID_PREFIX):
+            message = f"ids that begin with {PRIVATE_ID_PREFIX} are the bridge's own; use another"
             self._fail(request, ToolError("reserved_request_id", message))
         elif request.is_call and self._tools and request.params.name not in self._tools:
             message = "there is no such tool; see tools/list"
@@ -105,8 +106,8 @@ class Relay:
             )
         else:
             self._open[request.id] = request
-            self._next_turn()
-            if not request.is_call:  # Here and now, as tasks start in no fixed order.
+            self._admit_next_call()
+            if not request.is_call:  # Its task could not keep the order, so it is sent from here.
                 self._send(request)
             self._supervisor.spawn(f"request {str(request.id)[:40]}", self._serve, request)
 
@@ -114,24 +115,24 @@ class Relay:
         request.sent = True
         self.downstream.ask(request.line, request.frame, request.settle)
 
-    def _next_turn(self) -> None:
+    def _admit_next_call(self) -> None:
         if first := next((each for each in self._open.values() if each.is_call), None):
-            first.turn.set()
+            first.first_in_line.set()
 
     def _close(self, request: Request) -> bool:
-        """Whether it was still open, and so is the caller's to answer."""
+        """Returns whether the request was still open. Only then may it be answered."""
         if self._open.get(request.id) is not request:
             return False
         del self._open[request.id]
         self.downstream.forget(request.id)
-        self._next_turn()
+        self._admit_next_call()
         return True
 
     async def _serve(self, request: Request) -> None:
         outcome: Json | ToolError | None = None
         try:
             with request.scope:
-                outcome = await (self._call if request.is_call else self._query)(request)
+                outcome = await (self._call(request) if request.is_call else self._query(request))
         except ToolError as error:
             outcome = error
         finally:
@@ -143,6 +144,7 @@ class Relay:
                     self._wire.send(jsonl.encode(outcome))
 
     def _give_up(self, request: Request) -> ToolError:
+        """The error for a request that its deadline or the bridge's end has cut short."""
         cause, code = self.ending, "server_shutting_down"
         if request.scope.cancelled_caught:
             cause = f"there was no answer within {self._timeout:g} s (--timeout)"
@@ -152,7 +154,7 @@ class Relay:
         if not request.sent:
             return ToolError(code, f"{cause}; this call was not sent", outcomeUnknown=False)
         if request.scope.cancelled_caught:
-            self.downstream.restart()  # or the calls that follow would wait behind this one
+            self.downstream.restart()  # Otherwise later calls would wait behind this one.
         return replies.outcome_unknown(cause)
 
     async def _query(self, request: Request) -> Json:
@@ -166,16 +168,16 @@ class Relay:
         return request.answer
 
     async def _call(self, request: Request) -> Json:
-        if self.leases.loss_untold:
-            await request.turn.wait()
-            raise self._told(replies.not_sent())
+        if self.leases.has_unreported_loss:
+            await request.first_in_line.wait()
+            raise self._report_loss(replies.not_sent())
         async with AsyncExitStack() as stack:
             async with open_companions() as nursery:
                 nursery.start_soon(self._send_progress, request)
                 lease = await stack.enter_async_context(self.leases.use())
-            await request.turn.wait()
+            await request.first_in_line.wait()
             if not await lease.verify():
-                raise self._told(replies.not_sent())
+                raise self._report_loss(replies.not_sent())
             await trio.lowlevel.checkpoint_if_cancelled()
             self._send(request)
             await request.answered.wait()
@@ -184,7 +186,7 @@ class Relay:
                 self.downstream.restart()  # It can stay stuck on a connection that failed.
             if not await lease.verify():
                 cause = "the browser went away, with its pages; the next call gets a new one"
-                raise self._told(replies.outcome_unknown(cause))
+                raise self._report_loss(replies.outcome_unknown(cause))
         if isinstance(request.answer, jsonl.Oversized):
             message = "the call ran, but its result is over 10 MiB; ask for less, or pass filePath"
             raise ToolError("result_too_large", message, stateLost=False)
@@ -192,16 +194,18 @@ class Relay:
             raise replies.outcome_unknown("the answer could not be read")
         return request.answer
 
-    def _told(self, loss: ToolError) -> ToolError:
-        self.leases.loss_untold = False
+    def _report_loss(self, loss: ToolError) -> ToolError:
+        self.leases.has_unreported_loss = False
         return loss
 
     async def _send_progress(self, request: Request) -> None:
         token = request.params.meta.progressToken
-        for step in itertools.count(1) if token is not None and not self.leases.ready else ():
+        if token is None or self.leases.ready:
+            return
+        for step in itertools.count(1):
             params = {"progressToken": token, "progress": step, "message": "Acquiring a browser"}
             self._pass_on({"jsonrpc": "2.0", "method": "notifications/progress", "params": params})
-            await trio.sleep(PROGRESS_INTERVAL)
+            await trio.sleep(PROGRESS_SECONDS)
 
     def _pass_on(self, message: Json) -> None:
         if message["method"] == "notifications/tools/list_changed":

@@ -25,12 +25,14 @@ def could_not_connect(result: Json) -> bool:
 
 
 def failure(error: ToolError, native: Json) -> Json:
-    """A tool result. Whatever the downstream answered stays in it, before the warning."""
+    """The error as a tool result. What the downstream answered, `native`, comes first in it."""
     # Without extra fields there is no footer: a lease command's own line is the whole text.
     texts = [error.message]
-    texts += [summarize({"code": error.code, **error.fields})] if error.fields else []
+    if error.fields:
+        texts.append(summarize({"code": error.code, **error.fields}))
+    blocks = [{"type": "text", "text": text} for text in texts]
     return native | {
-        "content": [*(native.get("content") or ()), *({"type": "text", "text": t} for t in texts)],
+        "content": [*(native.get("content") or ()), *blocks],
         "structuredContent": (native.get("structuredContent") or {}) | error.payload(),
         "isError": True,
     }

@@ -53,15 +53,15 @@ class Scope(Struct, frozen=True, rename="camel", omit_defaults=True, kw_only=Tru
 
     what: str
     base: str | None = None
-    commit: str | None = None  # Without one, it was the work tree.
+    commit: str | None = None  # Without one, the work tree was reviewed.
     files: int = 0
-    withheld: int = 0
+    withheld: int = 0  # The reviewer may not read these.
     not_shown: int = 0  # The diff in the prompt had no room for these.
 
 
 class Verdict(Struct, frozen=True):
-    summary: str  # These are the reviewer's own words: all of them, if there is no list.
-    findings: list[Finding] | None
+    summary: str
+    findings: list[Finding] | None  # If the answer is unreadable, all of it is in `summary`.
 
 
 # Reading.
@@ -100,12 +100,16 @@ _REPORT_START = re.compile(r'\{\s*"(?:summary|findings)"\s*:')
 
 
 def parse(text: str) -> Verdict:
-    """One bad finding, or a second report, makes it all unreadable: a part could look clean."""
+    """Find the report in an answer, and keep the words around it in the summary.
+
+    One bad finding, or a second report, makes it all unreadable, as a part could look clean.
+    """
     unreadable = Verdict(text, None)
     if not (start := _REPORT_START.search(text)):
         return unreadable
     try:
         value, end = json.JSONDecoder(strict=False).raw_decode(text, start.start())
+        # Encoding it again replaces lone surrogates, which could not be stored.
         report = msgspec.json.decode(jsonl.encode(value), type=_Report, strict=False)
         findings = [each.finding() for each in report.findings]
     except (ValueError, TypeError, OverflowError, RecursionError, msgspec.MsgspecError):
@@ -113,12 +117,13 @@ def parse(text: str) -> Verdict:
     if _REPORT_START.search(text, end):
         return unreadable
     before = text[: start.start()].rstrip().removesuffix("```json").removesuffix("```")
-    words = before, report.summary, text[end:].lstrip().removeprefix("```")
-    return Verdict("\n\n".join(filter(None, map(str.strip, words))), findings)
+    after = text[end:].lstrip().removeprefix("```")
+    paragraphs = (each.strip() for each in (before, report.summary, after))
+    return Verdict("\n\n".join(filter(None, paragraphs)), findings)
 
 
 async def verdict_of(answer: Answer, scope: Scope, terms: Terms, *, is_native: bool) -> Verdict:
-    """Its findings come worst first."""
+    """The answer with its findings checked against the reviewed tree, and put worst first."""
     verdict = Verdict(answer.text, answer.findings)
     if not is_native:
         verdict = await trio.to_thread.run_sync(parse, answer.text)
@@ -153,7 +158,8 @@ def _located(
 ) -> list[Finding]:
     def locate(finding: Finding) -> Finding:
         paths = meanings[finding.file]
-        file = [*filter(lengths.__contains__, paths), *paths, finding.file][0]
+        existing = [path for path in paths if path in lengths]
+        file = (existing or paths or [finding.file])[0]
         start, end = sorted((finding.line_start, finding.line_end))
         exists = start >= 1 and end <= lengths.get(file, 0)
         title = re.sub(rf"^\[P{finding.priority}\]\s*", "", finding.title)
@@ -192,7 +198,7 @@ def heading(scope: Scope) -> str:
 
 
 def in_words(scope: Scope, verdict: Verdict) -> str:
-    """All that the data says."""
+    """The text form of a review, which says all that its data does."""
     if verdict.findings is None:
         return f"{heading(scope)}. The answer is not a list of findings:\n\n{verdict.summary}"
     parts = [f"{heading(scope)}: {counted(len(verdict.findings), 'finding')}.", verdict.summary]

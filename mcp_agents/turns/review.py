@@ -42,7 +42,7 @@ day, and 3 is minor."""
 class _Subject(Struct, frozen=True):
     what: str
     span: Span
-    target: ReviewTarget  # This is the same for a native review, with no name left to resolve.
+    target: ReviewTarget  # A native review gets this. It has commits in place of names.
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,7 @@ async def prepare(asked: Prompt, top: Path, able: Capabilities, may_read: MayRea
 async def _find_change(
     checkout: Checkout, target: Uncommitted | BaseBranch | Commit | None, may_read: MayRead
 ) -> tuple[_Subject, Diff]:
+    """With no target, it is the uncommitted changes or, if there are none, the branch."""
     subject = await _resolve(checkout, target or Uncommitted())
     diff = await read_diff(checkout, subject.span, may_read)
     looked_at = subject.what
@@ -86,8 +87,8 @@ async def _find_change(
         diff.withheld = list({*withheld, *diff.withheld})
         looked_at += f" or {subject.what}"
     if not diff.patches:
-        but = f", apart from {_withheld(diff)}" if diff.withheld else ""
-        message = f"there is nothing to review in {looked_at}{but}; no model was asked"
+        exception = f", apart from {_withheld(diff)}" if diff.withheld else ""
+        message = f"there is nothing to review in {looked_at}{exception}; no model was asked"
         raise ToolError(NOTHING_TO_REVIEW, message)
     return subject, diff
 
@@ -117,7 +118,7 @@ async def _resolve_range(checkout: Checkout, name: str) -> _Subject:
     start = start or await revisions.default_branch(checkout)
     base = await revisions.fork_point(checkout, start, commit)
     span = Span(base, commit)
-    native = Custom(f"Review the changes that `{_command(span)}` shows. {_other_files(commit)}")
+    native = Custom(f"Review the changes that `{_command(span)}` shows. {_disk_may_differ(commit)}")
     return _Subject(f"the commits {base[:8]}..{commit[:8]}", span, native)
 
 
@@ -127,7 +128,7 @@ def _command(span: Span) -> str:
     return f"git diff {span.base or '--cached'}"
 
 
-def _other_files(commit: str) -> str:
+def _disk_may_differ(commit: str) -> str:
     return f"The files on disk may differ from those of {commit}, which are the ones that count."
 
 
@@ -174,24 +175,19 @@ def _of_change(subject: _Subject, diff: Diff, focus: str, top: Path, able: Capab
         warnings.append(f"withheld from the review: {_withheld(diff)}")
         names = _names(diff.withheld, NAMES_IN_PROMPT)
         keep_out = f"Review only the other files, and do not read these: {names}."
-    shown, left_out = _fitting(diff)
+    left_out: list[str] = []
     if able.native_review:
-        prompt, left_out = Prompt(text=_paragraphs(focus, keep_out), review=subject.target), []
+        prompt = Prompt(text=_paragraphs(focus, keep_out), review=subject.target)
     else:
-        notes = [_concern(focus), keep_out, _other_files(span.commit) if span.commit else ""]
+        shown, left_out = _fitting(diff)
+        notes = [_concern(focus), keep_out, _disk_may_differ(span.commit) if span.commit else ""]
         if left_out:
-            how = (
-                f"`{_command(span)} -- PATH`, or by reading them" if able.shell else "reading them"
-            )
-            names = _names(left_out, NAMES_IN_PROMPT)
-            notes.append(f"The diff lacks these changed files, for its size: {names}.")
-            notes.append(f"Review those too, by {how}.")
+            notes.append(_ask_to_read(left_out, span, able))
             warnings.append(
                 f"the diff is too large, so the reviewer was left to read "
                 f"{counted(len(left_out), 'file')} by itself ({_names(left_out, NAMES_IN_WARNING)})"
             )
-        notes.append(f"The diff:\n\n{shown}")
-        prompt = _our_prompt(top, able, f"Review {subject.what}.", *notes)
+        prompt = _our_prompt(top, able, f"Review {subject.what}.", *notes, f"The diff:\n\n{shown}")
     scope = Scope(
         what=subject.what,
         base=span.base,
@@ -201,6 +197,15 @@ def _of_change(subject: _Subject, diff: Diff, focus: str, top: Path, able: Capab
         not_shown=len(left_out),
     )
     return Review(prompt, scope, warnings)
+
+
+def _ask_to_read(left_out: Sequence[str], span: Span, able: Capabilities) -> str:
+    names = _names(left_out, NAMES_IN_PROMPT)
+    how = f"`{_command(span)} -- PATH`, or by reading them" if able.shell else "reading them"
+    return _paragraphs(
+        f"The diff lacks these changed files, for its size: {names}.",
+        f"Review those too, by {how}.",
+    )
 
 
 def _fitting(diff: Diff) -> tuple[str, list[str]]:

@@ -23,7 +23,7 @@ CHECKER = Path(__file__).with_name("schema_check.py")
 
 
 def _is_too_deep(node: object, levels: int = MAX_DEPTH) -> bool:
-    """A keyword's list or table of schemas is no level of its own."""
+    """Levels count schemas, so a keyword's list or table of them adds none."""
     if not isinstance(node, dict | list):
         return False
     if levels < 1:
@@ -40,7 +40,7 @@ def _is_too_deep(node: object, levels: int = MAX_DEPTH) -> bool:
 
 
 async def _problem(schema: Json, answer: str | None) -> str:
-    """Empty if there is none."""
+    """What is wrong with the answer or, given None, with the schema. "" means nothing."""
     with trio.move_on_after(TIME_LIMIT):
         given = jsonl.encode([schema, answer])
         argv = [sys.executable, "-P", str(CHECKER)]
@@ -62,6 +62,7 @@ async def check(schema: Json) -> None:
 
 
 async def validated(schema: Json, answer: str) -> Any:
+    """The answer as a value. Raises `ToolError` if it does not fit."""
     if problem := await _problem(schema, answer):
         message = f"the answer {problem}; it is in partial, and a reply can ask for another"
         raise ToolError("output_schema_mismatch", message)
