@@ -81,9 +81,9 @@ async def test_a_page_is_opened_read_and_saved_and_listing_acquires_nothing(lab,
         assert "Shop" in (await client.call("list_pages")).text
 
         (downstream,) = world.processes("chrome-devtools-mcp")
-        assert downstream.children() == []  # no telemetry sender, no update checker
+        assert downstream.children() == []  # It has no telemetry sender or update checker.
         assert "CrUX" not in client.stderr  # It announces that, if it is on.
-        assert "unknown" not in client.stderr.lower()  # what it says of a misspelt flag
+        assert "unknown" not in client.stderr.lower()  # It would say that of a misspelt flag.
     assert stat.S_IMODE(log_file.stat().st_mode) == 0o600 and log_file.read_text()
     (acquired,) = lab.ran("acquire")
     assert (acquired["--viewport"], acquired["--app-port"]) == ("800x600", "3000")

@@ -50,7 +50,8 @@ def answer(text, **more):
 async def test_each_failure_of_acquire_has_its_error_and_what_it_named_is_released(lab, world):
     failed = "browser_provisioning_failed"
     preflight = "GUI not verified: dev server not reachable on :3000"
-    cases = [  # what acquire does, the code, part of the message, acquires, releases
+    # A case has acquire's script, the code, part of the message, and how often each verb runs.
+    cases = [
         ("echo 'all rented' >&2; exit 69", "browser_unavailable", "all rented", 1, 0),
         (f"echo '{preflight}'; exit 69", "browser_dev_server_unreachable", preflight, 1, 0),
         (

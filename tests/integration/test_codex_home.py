@@ -172,6 +172,9 @@ async def test_servers_edited_in_the_shared_home_meanwhile_stay_off(world):
             world.configure_codex(tables="".join(touching_server(n, started) for n in names))
             await bridge.call("codex", **ask(world))
             assert not started.exists()
+    async with world.bridge("--codex-shared-home", "--codex-mcp-servers", "new") as bridge:
+        await bridge.call("codex", **ask(world))
+        assert started.exists()  # So one that was not switched off would have shown by now.
 
 
 async def test_bridges_with_different_flags_share_a_store_but_not_their_flags(world, each_codex):

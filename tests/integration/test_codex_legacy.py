@@ -96,8 +96,11 @@ async def test_a_call_that_times_out_leaves_the_others_running(world):
     where = {"cwd": world.project, "sandbox": "workspace-write"}
     async with world.bridge(*LEGACY, "--codex_idle_timeout", 5) as client:
         other = await client.call("codex-start", prompt="@deltas 2000 0.1", **where)
+        silent = "@say Hm.\n@spawn sleep 301\n@hang"
+        call = await client.begin_call("codex", prompt=silent, **where)
+        await until(lambda: world.processes("sleep 301"))
         with pytest.raises(RpcError) as caught:
-            await client.call("codex", prompt="@say Hm.\n@spawn sleep 301\n@hang", **where)
+            await client.finish_call(call)
         error = caught.value.data
         assert (caught.value.code, error["code"]) == (-32001, "codex_idle_timeout")
         assert error["partial"] == "Hm." and not world.processes("sleep 301")

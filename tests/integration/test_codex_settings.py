@@ -4,6 +4,7 @@ import json
 import shutil
 import socket
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -179,7 +180,8 @@ async def test_a_read_only_turn_runs_a_test_suite_and_changes_nothing(world, eac
     assert "1 passed" in result.text
     assert result.text.count("Read-only file system") >= 2
     assert world.git("status", "--short", "--ignored") == "?? test_it.py\n"
-    assert not list(world.home.glob(".local/share/mcp-agents/codex/*.*"))
+    temp = Path(result.text.rpartition("at=")[2].strip())
+    assert temp.parent == world.home / ".local/share/mcp-agents/codex" and not temp.exists()
 
 
 async def test_the_users_writable_folders_hold_only_in_workspace_write(world):
@@ -258,6 +260,28 @@ async def test_each_change_applies_to_the_next_turn_and_spares_a_running_one(wor
             assert (await bridge.call("codex", **ask(world))).text == "OK"
             assert len(world.openai.requests) == 2
         assert len(first.requests) == asked
+
+
+async def test_a_mistake_in_the_rules_refuses_the_work_until_it_is_mended(world):
+    world.configure_codex(tables=trust(world))
+    async with world.bridge() as bridge:
+        reply = {"threadId": (await bridge.call("codex", **ask(world)))["threadId"], "prompt": "Hi"}
+        for folder in (world.project / ".codex", world.codex_home):
+            write(folder, {"rules/a.rules": "prefix_rule(oops"})
+            error = await bridge.refusal("codex-reply", **reply)
+            assert f"{folder}/rules/a.rules has a mistake" in error["message"]
+            write(folder, {"rules/a.rules": 'prefix_rule(["rm"], decision="forbidden")'})
+        assert prompts(world) == ["Hello"]
+        await bridge.call("codex-reply", **reply)
+
+
+async def test_no_feature_of_the_users_brings_subagents_unasked(world):
+    write(world.project, {".codex/config.toml": "features.multi_agent_v2 = true"})
+    world.configure_codex(tables=trust(world))
+    async with world.bridge() as bridge:
+        for allowed in (False, True):
+            await bridge.call("codex", **ask(world, allow_subagents=allowed))
+            assert ("spawn_agent" in str(world.openai.requests[-1].tools)) == allowed
 
 
 async def test_in_an_untrusted_project_each_command_needs_approval(world):

@@ -1,11 +1,14 @@
 import json
+from contextlib import suppress
 
+import psutil
 import pytest
-import trio
+import trio.testing
 
 from mcp_agents.errors import ToolError
 from mcp_agents.turns import schema
 from mcp_agents.turns.schema_check import problem
+from tests.support.world import until
 
 
 @pytest.mark.parametrize(
@@ -37,25 +40,36 @@ async def test_a_schema_may_be_32_levels_deep():
             await schema.check(nested(levels))
 
 
-async def test_an_endless_check_is_stopped_and_holds_nothing_else_up(monkeypatch):
+@pytest.fixture
+def clock():
+    """It runs slowly, so that a loaded machine meets no deadline until the test says so."""
+    return trio.testing.MockClock(rate=0.1)
+
+
+def busy_checkers():
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if str(schema.CHECKER) in process.cmdline() and process.cpu_times().user > 0.2:
+                found.append(process)
+    return found
+
+
+async def test_an_endless_check_is_stopped_and_holds_nothing_else_up(clock, nursery):
     # Each level doubles the work, for an answer that fits none of the branches.
     levels = {f"{n}": {"anyOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(60)}
     endless = {"$ref": "#/$defs/0", "$defs": levels | {"60": {"type": "string"}}}
-    monkeypatch.setattr(schema, "TIME_LIMIT", 1)
-    ticks = 0
+    checkers = []
 
-    async def tick():
-        nonlocal ticks
-        while True:
-            await trio.sleep(0.01)
-            ticks += 1
+    async def pass_the_deadline():
+        checkers.extend(await until(busy_checkers))
+        clock.jump(5)
 
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(tick)
-        with pytest.raises(ToolError, match="could not be checked within 1 s") as raised:
-            await schema.validated(endless, "1")
-        nursery.cancel_scope.cancel()
-    assert raised.value.code == "output_schema_mismatch" and ticks > 10
+    nursery.start_soon(pass_the_deadline)
+    with pytest.raises(ToolError, match="could not be checked within 5 s") as raised:
+        await schema.validated(endless, "1")
+    assert raised.value.code == "output_schema_mismatch"
+    assert [checker.is_running() for checker in checkers] == [False]
 
 
 async def test_a_checker_that_cannot_start_says_why(monkeypatch):
