@@ -4,6 +4,7 @@ import json
 from functools import partial
 from typing import NamedTuple
 
+from bench import servers
 from bench.measure import figure, race
 from bench.tools import SENTENCE, SIZES, writing
 from mcp_agents.commands import COMMANDS
@@ -56,7 +57,8 @@ async def _tour(world, size, samples):
 
 
 async def terminal(world):
-    got = await race(3, [partial(_tour, world, size) for size in SIZES])
+    async with servers.daemon(world, "codex"):  # It makes the token for the request headers.
+        got = await race(3, [partial(_tour, world, size) for size in SIZES])
     names = dict.fromkeys(name for name, _ in got)
     missing = COMMANDS.keys() - NOT_TIMED - {name.split()[0] for name in names}
     assert not missing, f"not timed: {missing}"
