@@ -158,13 +158,14 @@ async def test_no_ignored_file_is_deleted_unless_it_was_named_first(project):
 
 async def test_no_worktree_without_work_in_it_is_left(project):
     sh(project, "echo dirty > a")
-    delay = 0.01
+    delay = 0.001
     while True:  # The call is cancelled ever later, until it gets through.
         with trio.move_on_after(delay):
             worktree, inside, _ = await branch_off(project)
             break
         assert_no_trace(project)
-        delay *= 1.5
+        delay = max(1.5 * delay, 0.01)
+    assert delay > 0.001
     await turn(inside, "echo x > b", worktree)
     assert not await workspace.discard_if_unused(worktree)
     await discard(worktree)
