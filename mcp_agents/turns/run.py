@@ -93,7 +93,9 @@ class _Turn:
         try:
             if turn.request.worktree:
                 parent = self._project.worktrees
-                worktree, cwd = await workspace.create_worktree(self._policy.cwd, parent, self)
+                worktree, cwd = await workspace.create_worktree(
+                    self._policy.cwd, parent, self, terms.hidden
+                )
                 self._policy = replace(self._policy, cwd=cwd, worktree=worktree)
                 if command := self._project.settings.worktree_setup:
                     self._announce_place()
