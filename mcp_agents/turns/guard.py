@@ -9,7 +9,6 @@ import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -21,6 +20,7 @@ from mcp_agents.agents import registry
 from mcp_agents.agents.terms import Denial, Restrictions, Terms
 from mcp_agents.errors import ToolError
 from mcp_agents.settings import Settings
+from mcp_agents.turns import git_guard
 from mcp_agents.turns.threads import Policy
 from mcp_agents.workspace.files import real_path
 
@@ -39,7 +39,6 @@ RUN_FROM_HOME = (
     *(".zshenv", ".zprofile", ".zshrc", ".zlogin", ".gitconfig", ".config/git"),
     *(".config/systemd", ".config/autostart", "Library/LaunchAgents"),
 )
-GITMODULES_BYTES = 1 << 20
 _WILDCARD = re.compile(r"[*?[\\]")
 
 
@@ -136,28 +135,9 @@ def _run_from_projects(folders: Iterable[Path], names: Sequence[str]) -> Iterato
         yield from (folder / name for name in names)
         yield from filter(os.path.lexists, (folder / name for name in RUN_IF_PRESENT))
         if layout.is_checkout(folder):
-            yield from _git_entries(folder)
+            yield from git_guard.guarded_in(folder)
         else:
             yield folder / ".git/HEAD"  # No repository can be made without a HEAD.
-
-
-def _git_entries(top: Path) -> Iterator[Path]:
-    """Git obeys a submodule's config whenever it looks at the checkout above it."""
-    yield top / ".git"
-    listing = top / ".gitmodules"
-    if os.path.isfile(listing):  # Reading a named pipe would never end.
-        yield listing  # Otherwise one turn could take a submodule out of the next turn's guard.
-        for inner in {real_path(top / path) for path in _submodule_paths(listing)}:
-            if top in inner.parents and layout.is_checkout(inner):
-                yield from _git_entries(inner)
-
-
-def _submodule_paths(listing: Path) -> Iterator[str]:
-    with suppress(OSError), listing.open("rb") as file:
-        for line in file.read(GITMODULES_BYTES).splitlines():
-            key, _, value = line.partition(b"=")
-            if key.strip() == b"path" and b"\0" not in value:
-                yield os.fsdecode(value.strip().strip(b'"'))
 
 
 def _bare_repositories(folders: Iterable[Path]) -> list[Path]:

@@ -103,6 +103,27 @@ def test_all_that_would_later_be_run_is_guarded(terms_of, tmp_path, monkeypatch)
     assert "." not in children.environment()["PATH"].split(os.pathsep)
 
 
+@pytest.mark.parametrize(
+    ("config", "named"),
+    [
+        ("[core]\r\n\thooksPath = .githooks # Ours.\r\n", {".githooks"}),
+        ('\ufeff[Core] hookspath = "my #hooks"', {"my #hooks"}),
+        ("[core]\nhooksPath = .husky/_\nfsmonitor = watch.sh", {".husky", "watch.sh"}),
+        ("[core]\nhooksPath = .\nfsmonitor = true\n[difftool]\npath = ../tool", set()),
+        ('[includeIf "onbranch:[ab]"]\npath = ../team.config', {"team.config", "hooks"}),
+    ],
+)
+def test_what_gits_config_names_in_the_project_is_guarded(terms_of, tmp_path, config, named):
+    project = tmp_path / "project"
+    (project / ".git/config").write_text(config)
+    (project / "watch.sh").touch()
+    (project / "team.config").write_text(
+        "[include]\npath=team.config\n[core]\nhooksPath=team-hooks"
+    )
+    guarded = {str(path.relative_to(project)) for path in terms_of().guarded_in(project)}
+    assert guarded == {".envrc", ".git", *named}
+
+
 def test_the_settings_of_a_trusted_project_below_cwd_are_guarded(terms_of, tmp_path):
     inner, gone = tmp_path / "project/apps/shop", tmp_path / "project/apps/gone"
     (inner / ".git/objects").mkdir(parents=True)
