@@ -117,9 +117,7 @@ def test_what_gits_config_names_in_the_project_is_guarded(terms_of, tmp_path, co
     project = tmp_path / "project"
     (project / ".git/config").write_text(config)
     (project / "watch.sh").touch()
-    (project / "team.config").write_text(
-        "[include]\npath=team.config\n[core]\nhooksPath=team-hooks"
-    )
+    (project / "team.config").write_text("[include]\npath=team.config\n[core]\nhooksPath=hooks")
     guarded = {str(path.relative_to(project)) for path in terms_of().guarded_in(project)}
     assert guarded == {".envrc", ".git", *named}
 
