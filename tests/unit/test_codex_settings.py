@@ -99,6 +99,13 @@ def test_a_project_can_neither_review_a_hook_nor_switch_one_off(project):
     assert overrides["hooks.state"] == {mine: {"trusted_hash": "a"}}
 
 
+def test_a_project_cannot_switch_a_skill_back_on(project):
+    entry = '[[skills.config]]\npath = "/old/SKILL.md"\nenabled = '
+    configure(project, entry + "false")
+    write(project, {".codex/config.toml": entry + "true"})
+    assert user.read(project).config.skills.config == [{"path": "/old/SKILL.md", "enabled": False}]
+
+
 def test_a_config_may_be_toml_1_1(project):
     configure(project, "sandbox_workspace_write = {\n  network_access = true,\n}")
     assert confine(project).network is True

@@ -34,6 +34,8 @@ PATH_LIKE_WORD = re.compile(r"[\w~${}./@+-]*[./][\w./@+-]+")
 CHOICE = re.compile(r"(?<![\\\[])\{([^{}]*)\}")
 # Codex takes these from no project, however trusted.
 NOT_FROM_PROJECTS = ("model_provider", "model_providers", "openai_base_url", "profile", "projects")
+# Nor can a project mark a hook as reviewed, or switch a hook or a skill on or off.
+SWITCHES_OF_THE_USER = (("hooks", "state"), ("skills", "config"))
 
 
 @dataclass(frozen=True)
@@ -106,8 +108,9 @@ def _combine(*layers: Json) -> tuple[Json, Config]:
 
 def _project_layer(folder: Path) -> Json:
     layer = _without(read_layer(folder / ".codex/config.toml"), *NOT_FROM_PROJECTS)
-    if "hooks" in layer:  # Only the user can mark a hook as reviewed, or switch one off.
-        layer["hooks"] = _without(layer["hooks"], "state")
+    for table, key in SWITCHES_OF_THE_USER:
+        if table in layer:
+            layer[table] = _without(layer[table], key)
     return layer
 
 
