@@ -42,6 +42,10 @@ def bounded(fields: Json, budget: int = FIELD_BYTES) -> Json:
             kept[name] = value[: fitting(value[:budget], room)]
             if omitted := len(value) - len(kept[name]):
                 kept[f"{name}Omitted"] = omitted + kept.get(f"{name}Omitted", 0)
+    if kept.get("partialOmitted"):
+        kept["more"] = (
+            f"the result tool pages the rest of partial, from offset {len(kept['partial'])}"
+        )
     if kept.get("findingsOmitted") and not kept["findings"]:
         del kept["findings"]  # An empty list would mean a clean review.
     return kept

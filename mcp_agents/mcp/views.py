@@ -211,7 +211,10 @@ class Views:
     def result(self, record: Record, offset: int) -> Reply:
         head: Json = {"jobId": record.id, "state": record.state}
         if record.error:
-            raise failure(record, state=record.state, resultAvailable=False)
+            if not (offset and record.outcome.partial):
+                raise failure(record, state=record.state, resultAvailable=False)
+            # The error has the start of what the agent had said, and later pages have the rest.
+            record = msgspec.structs.replace(record, result=record.outcome.partial)
         if not record.terminal and (step := self._way_to_collect(record)):
             text = f"Job {record.id} is {record.state}. Follow it with {step['tool']}."
             return Reply(text, head | {"resultAvailable": False, "next": step})

@@ -220,7 +220,14 @@ async def test_images_and_output_schemas(world):
         assert "data:image/png" in json.dumps(world.openai.requests[0].body)
         again = {"threadId": result["threadId"], "outputSchema": schema}
         error = await bridge.refusal("codex-reply", prompt='@final {"n": "3"}', **again)
-    assert (error["code"], error["partial"]) == ("output_schema_mismatch", '{"n": "3"}')
+        assert (error["code"], error["partial"]) == ("output_schema_mismatch", '{"n": "3"}')
+
+        error = await bridge.refusal("codex-reply", prompt="@repeat 9000 0123456789", **again)
+        text = error["partial"]
+        assert error["more"].endswith(f"offset {len(text)}")
+        while len(text) < 90_000:
+            text += (await bridge.call("codex-result", jobId=error["jobId"], offset=len(text))).text
+        assert text == "0123456789" * 9000
 
 
 async def test_a_marker_reaches_no_progress_status_sidecar_or_log(world):

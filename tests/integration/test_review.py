@@ -11,6 +11,7 @@ import trio
 from bench import demo
 from tests.support.acp import open_acp_agent, put
 from tests.support.reviews import SUMMARY, claude_finds, codex_finds, found
+from tests.support.scripted_anthropic import call
 from tests.support.world import BRIDGE, REPOSITORY, until
 
 MANUAL = (REPOSITORY / "docs/review.md").read_text()
@@ -103,6 +104,15 @@ async def test_neither_a_failure_nor_an_unreadable_answer_passes(world):
     assert done.returncode == 1 and "by codex, claude is incomplete" in done.stderr
     assert "It deletes the database." in done.stdout and "It leaks the key." in done.stdout
     assert "no findings" not in done.stdout
+
+
+async def test_data_that_stays_malformed_comes_back_as_text_with_a_warning(world):
+    malformed = call("StructuredOutput", summary=SUMMARY, findings="It leaks the key.")
+    world.anthropic.play(*[malformed] * 10)
+    async with world.bridge("--provider", "claude") as bridge:
+        review = await bridge.call("claude-review", cwd=world.project)
+    assert "It leaks the key." in review.text and "findings" not in review.data
+    assert "could not be read as findings" in review["warnings"][0]
 
 
 async def test_the_agents_work_at_once_and_ctrl_c_cancels_all(world):

@@ -165,6 +165,9 @@ class ClaudeThread:
             raise failure(
                 program.ending(await session.cli.exit_status()), session.cli.stderr.tail(500)
             )
+        gave_up = attempt.results[-1].subtype == "error_max_structured_output_retries"
+        if gave_up and attempt.last_output:  # The bridge says what is wrong with it, and keeps it.
+            return Answer(attempt.last_output)
         if attempt.results[-1].is_error:
             raise failures.reported(attempt.results[-1], attempt.resets_at)
         if attempt.is_empty:

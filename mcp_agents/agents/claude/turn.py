@@ -52,6 +52,7 @@ class Attempt:
     resets_at: str | None = None
     sandbox_failure: str | None = None
     last_message_id: str = ""
+    last_output: str = ""  # The model last offered this JSON as its answer to a schema.
     _model: str = ""
     _hook_reason: str = ""
     _partial: str = ""
@@ -144,6 +145,8 @@ class Attempt:
         yield from map(events.Remark, self._said)  # Only now is it clear that they were no answer.
         self._said, self._was_cut = [], False
         self.command_ran |= block.name == "Bash"
+        if block.name == "StructuredOutput":
+            self.last_output = as_json(block.input)
         label = LABELS.get(block.name, "using a tool")
         yield events.StepStarted(block.id, label, str(block.input.get("command", "")))
 
