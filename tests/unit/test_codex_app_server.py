@@ -37,7 +37,7 @@ async def test_a_thread_rests_until_it_is_old_crowded_out_or_wanted(app, autojum
     wanted.update("bd")
     await trio.sleep(0.15)
     assert resting() == "bcefghi"
-    await trio.sleep_until(125.5)
+    await trio.sleep_until(65.5)
     assert resting() == "bghi"
     await trio.sleep(10)
     await finish_turns_on("j")

@@ -13,7 +13,7 @@ import trio
 from mcp_agents.jsonl import Json
 from mcp_agents.jsonrpc import Peer
 
-REST_SECONDS = 120
+REST_SECONDS = 60  # Codex's own default is the same.
 POLL_SECONDS = 0.1
 MAX_RESTING = 8
 
