@@ -151,6 +151,14 @@ def test_a_rejected_login_does_not_hold_up_a_provider_that_has_no_use_for_it(pro
             rejections.check(user.read())
 
 
+def test_codex_legacy_sends_openai_no_prompt_without_a_stored_login(project, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "dummy")
+    with pytest.raises(ToolError, match="run `codex login`"):
+        login.check_stored_login(user.read())
+    write(project.parent, {".codex/auth.json": '{"OPENAI_API_KEY": "dummy"}'})
+    login.check_stored_login(user.read())
+
+
 def test_an_allowance_inside_something_hidden_or_guarded_is_dropped(project):
     above = project.parent
     write(above, {"hidden/open/f": "", "venv/lib/f": "", "cache/a/bin/f": ""})

@@ -70,8 +70,15 @@ def check_provider_key(user: User) -> None:
         )
 
 
-def check_forced_method(user: User) -> None:
+def check_stored_login(user: User) -> None:
     """`codex mcp-server` cannot be asked about its login, and would send the prompt with none."""
+    goes_to_openai = not (user.config.has_custom_provider or user.config.openai_base_url)
+    if goes_to_openai and fingerprint(user) is None and not user.has_variable("CODEX_ACCESS_TOKEN"):
+        raise ToolError(
+            "codex_not_signed_in",
+            f"there is no {user.home / 'auth.json'}, and codex-legacy takes no login from the "
+            "keyring or from OPENAI_API_KEY; run `codex login`, or use --provider codex",
+        )
     forced = KIND_OF_METHOD.get(user.config.forced_login_method or "")
     if forced and not user.config.has_custom_provider and kind(user) != forced:
         raise signed_out(user, has_own_home=True)

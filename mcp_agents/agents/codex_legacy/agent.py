@@ -101,7 +101,7 @@ class LegacyAgent(Agent):
         """Raises the `ToolError` that refuses a turn before its prompt is sent."""
         self._rejections.check(plan.user)
         login.check_provider_key(plan.user)
-        login.check_forced_method(plan.user)
+        login.check_stored_login(plan.user)
         profiles = {plan.confinement.running}
         policy.check_sandbox(plan.terms.sandbox, profiles, policy.requirements_on_file())
         await rules.check(plan.user)
