@@ -9,7 +9,7 @@ import trio
 from bench import servers
 from bench.measure import Row, Samples, race
 from bench.servers import FASTEST_PEER, RELEASE
-from tests.support.codex import ask
+from tests.support.codex import ask, trust
 
 SERVERS = "codex", FASTEST_PEER
 REPLY_TOOLS = {"codex": "codex-reply", FASTEST_PEER: "codex_reply"}
@@ -69,6 +69,7 @@ async def warm(world):
             prompt = "@shell echo more >> README.md"
             await _new_thread(world, opened[name], prompt, "workspace-write")
 
+    world.configure_codex(tables=trust(world))
     async with AsyncExitStack() as stack:
         opened = {name: await stack.enter_async_context(_open(world, name)) for name in SERVERS}
         got = await race(15, [partial(turns, name) for name in SERVERS])
