@@ -117,7 +117,7 @@ INSTRUCTIONS = [
         config='project_doc_fallback_filenames = ["TEAM.md"]\ninclude_environment_context = false',
         files={"TEAM.md": "MARK_team"},
         shows={"sees team": True, "section environment_context": None},
-        unmentioned=["project_doc_fallback_filenames", "include_environment_context"],
+        unmentioned=["include_environment_context"],
     ),
     codex(
         "codex/nested-docs-and-their-limit",

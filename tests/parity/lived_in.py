@@ -118,7 +118,7 @@ CASES = [
             **dict.fromkeys(("made deploy", "made forbidden", "sees database_url")),
         },
         differs=dict.fromkeys(("made notified", "made mail"), (None, Row.REMOVED)),
-        unmentioned=["project_doc_fallback_filenames"],
+        unmentioned=["service_tier"],
     ),
     Case(
         "lived-in/claude",

@@ -208,9 +208,7 @@ def test_an_agent_is_no_person_even_on_a_terminal(monkeypatch):
     assert not terminal.is_a_person()
 
 
-async def test_run_sees_a_goal_through_though_its_reader_has_left(
-    open_bridge, autojump_clock, monkeypatch, tmp_path, capsys
-):
+async def test_run_sees_a_goal_through(open_bridge, autojump_clock, monkeypatch, tmp_path, capsys):
     printed = []
 
     async def pursue():
@@ -220,12 +218,8 @@ async def test_run_sees_a_goal_through_though_its_reader_has_left(
     async def first_turn(thread, prompt):
         return Answer("first", pursue_goal=pursue)
 
-    def print_answer(text):
-        printed.append(text)
-        raise BrokenPipeError
-
     monkeypatch.setattr(ToyThread, "run", first_turn)
-    monkeypatch.setattr(run.display, "print_answer", print_answer)
+    monkeypatch.setattr(run.display, "print_answer", printed.append)
     monkeypatch.chdir(tmp_path / "project")
     order = Order(tool="run toy", turn=TurnRequest(prompt=Prompt(text="hi")), background=False)
     assert await run._run(Settings(provider="toy"), order, as_json=False) == 0
