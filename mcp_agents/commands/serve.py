@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 else:
     import _signal as signal  # This is `signal` without its import of `enum`.
 
+HEAD_START_SECONDS = 0.08  # A call needs the interpreter for about this long to start its agent.
 SHORT_SWITCH_SECONDS = 0.0001
 
 
@@ -81,12 +82,15 @@ async def _serve(settings: Settings, front: Front | None) -> int | None:
 
 
 async def _take_over(settings: Settings, front: Front, wire: Wire) -> NoReturn:
+    import trio
+
     from mcp_agents.mcp import head_start, providers
     from mcp_agents.mcp.projects import open_projects
 
     wire.send(front.unsent)
     async with open_projects(providers.load(settings.provider), settings) as projects:
-        first_call = head_start.begin(front, projects)
+        if first_call := head_start.begin(front, projects):
+            await trio.sleep(HEAD_START_SECONDS)
         await _import_beside_the_loop("mcp_agents.mcp.stdio")
         from mcp_agents.mcp import stdio
 
