@@ -23,13 +23,14 @@ from mcp_agents.agents.api import (
 )
 from mcp_agents.agents.codex import loading, models, policy, requests, review, schemas, turn
 from mcp_agents.agents.codex.app_server import AppServer, outcome_unknown
+from mcp_agents.agents.codex.asking import Asking
 from mcp_agents.agents.codex.goal import Goal
 from mcp_agents.agents.codex.loaded import Loaded
 from mcp_agents.agents.codex.loading import Plan
 from mcp_agents.agents.codex.login import Rejections
-from mcp_agents.agents.codex.session import UNREADABLE, Session, unreadable
+from mcp_agents.agents.codex.session import Session
 from mcp_agents.agents.codex.sidecars import LiveTurn, Sidecars
-from mcp_agents.agents.events import Accepted, Configured, Question, Warned
+from mcp_agents.agents.events import Accepted, Configured, Warned
 from mcp_agents.errors import ToolError
 from mcp_agents.jsonl import Json
 from supervisors import open_companions
@@ -67,7 +68,10 @@ class CodexThread:
         self._configured = Configured()
         self._is_accepted = self._is_closing = False
         self._news = trio.Event()
-        self._asking: dict[jsonrpc.RequestId, trio.CancelScope] = {}
+        is_confined = plan.terms.is_confined
+        self._asking = Asking(
+            app.peer, self.session, host, self._approvals, self._wake, is_confined=is_confined
+        )
 
     @property
     def id(self) -> str:
@@ -79,7 +83,7 @@ class CodexThread:
             phase = "outcome_unknown"
         elif self._is_closing:
             phase = "canceling" if self.session.turn else "terminal_undelivered"
-        elif self._asking:
+        elif self._asking.is_waiting:
             phase = "waiting_for_input"
         return LiveTurn(self.id, self.session.turn_id, self._plan.terms, phase, self._started)
 
@@ -98,8 +102,7 @@ class CodexThread:
         self.session.fail(outcome_unknown())
 
     def _wake(self) -> None:
-        for request_id in self._asking.keys() - self.session.open_requests:
-            self._asking[request_id].cancel()
+        self._asking.withdraw_closed()
         self._news.set()
         self._news = trio.Event()
         self._sidecars.changed()
@@ -245,10 +248,7 @@ class CodexThread:
             while not isinstance(outcome := session.outcome(), turn.Turn):
                 if outcome == "for_nothing":
                     return None
-                while session.requests:
-                    nursery.start_soon(self._settle, session.requests.popleft())
-                while session.questions and self._host.is_background:
-                    nursery.start_soon(self._relay_questions, session.questions.popleft())
+                self._asking.put_new(nursery, self)
                 with trio.move_on_at(deadline if outcome == "for_goal" else math.inf) as wait:
                     await self._news.wait()
                 if wait.cancelled_caught and not session.turn:
@@ -274,32 +274,6 @@ class CodexThread:
         if self.session.unanswered:
             return "Codex has only asked questions; answer them in a reply."
         raise turn.empty_answer()
-
-    async def _settle(self, request: requests.Request) -> None:
-        answer, is_confined = requests.REFUSALS[request.method], self._plan.terms.is_confined
-        try:
-            with trio.CancelScope() as self._asking[request.id]:
-                self._wake()
-                answer = await requests.settle(
-                    request, self._host, self._approvals, is_confined=is_confined
-                )
-        except ToolError as error:
-            self.session.fail(error)
-        except UNREADABLE:
-            self.session.fail(unreadable(request.method))
-        finally:
-            self.app.peer.send(id=request.id, result=answer)
-            del self._asking[request.id]
-            self.session.close_request(request.id)
-
-    async def _relay_questions(self, questions: list[Question]) -> None:
-        """Questions answered in time steer the turn. The others go out with its result."""
-        asked = requests.as_interaction(questions, self.session.turn_id, pauses_agent=False)
-        with suppress(ToolError, TurnNotActive):
-            answers = await self._host.ask(asked)
-            if isinstance(answers, dict) and (message := requests.as_message(questions, answers)):
-                await self.steer(message)
-                self.session.note_answers(answers)
 
     async def steer(self, text: str) -> str | None:
         session = self.session
