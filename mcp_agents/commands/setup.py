@@ -125,12 +125,14 @@ def _plan(client: Client, options: Namespace, notes: list[str]) -> list[ConfigFi
             f"{file.path} has a server named {client.server} that is not mcp-agents; "
             f"rename it, or pass --force to {'remove' if options.remove else 'replace'} it"
         )
-    file.set(client.keys, None if options.remove else _entry(client, file, options, notes))
+    entry = None if options.remove else _entry(client, file, options, notes)
+    file.set(client.keys, entry)
     if options.scope == "project" and not options.remove:
         notes.append(PROJECT_NOTES[client.name])
     skill_files = []
     if not options.provider:  # The skills come and go with the usual entry.
-        skill_files = skills.plan(client, options.scope, notes, remove=options.remove)
+        has_their_tools = entry and client.settings(entry).provider != "codex-legacy"
+        skill_files = skills.plan(client, options.scope, notes, remove=not has_their_tools)
     if not client.is_claude:
         return [file, *skill_files]
     settings, keys = clients.claude_settings(options.scope), ("permissions", "allow")

@@ -1,5 +1,6 @@
 """What the models are told names only what exists, and `setup` leaves the user's skills alone."""
 
+import json
 import os
 import re
 
@@ -84,6 +85,13 @@ def test_our_own_are_updated_and_removed_however_their_lines_end(folder, monkeyp
     assert review.read_text() == skills.text_of("review") and len(contents(folder)) == 3
     setup.main(["claude", "--remove"])
     assert sorted(folder.rglob("*")) == [review.parent, review.with_name("notes.txt")]
+
+
+def test_an_entry_for_codex_legacy_gets_none_as_it_lacks_their_tools(folder, tmp_path):
+    entry = {"command": "mcp-agents", "args": ["--provider", "codex-legacy"]}
+    (tmp_path / ".claude.json").write_text(json.dumps({"mcpServers": {"codex": entry}}))
+    assert setup.main(["claude"]) == 0
+    assert "codex-legacy" in (tmp_path / ".claude.json").read_text() and not contents(folder)
 
 
 @pytest.mark.parametrize("flags", [[], ["--force"], ["--remove", "--force"]])
