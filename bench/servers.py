@@ -4,6 +4,7 @@ import json
 
 from tests.support import fake_agy
 from tests.support.client import open_stdio
+from tests.support.codex import trust
 from tests.support.daemon import open_daemon
 from tests.support.world import REPOSITORY, installed
 
@@ -17,7 +18,8 @@ ERAS = "modern", "legacy"
 
 
 def equip(world):
-    """Put every server on the user's PATH and in an .mcp.json."""
+    """Put every server on the user's PATH and in an .mcp.json, and trust the project."""
+    world.configure_codex(tables=trust(world))
     world.link("mcp-agents", RELEASE / "mcp-agents")
     world.link("codex-mcp-swarm", REPOSITORY / ".tools" / SWARM / "bin/codex-mcp-swarm")
     world.link("codex-mcp-server", installed(NODE_PEER))

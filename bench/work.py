@@ -9,7 +9,7 @@ import trio
 from bench import servers
 from bench.measure import Row, Samples, race
 from bench.servers import FASTEST_PEER, RELEASE
-from tests.support.codex import ask, trust
+from tests.support.codex import ask
 
 SERVERS = "codex", FASTEST_PEER
 REPLY_TOOLS = {"codex": "codex-reply", FASTEST_PEER: "codex_reply"}
@@ -69,7 +69,6 @@ async def warm(world):
             prompt = "@shell echo more >> README.md"
             await _new_thread(world, opened[name], prompt, "workspace-write")
 
-    world.configure_codex(tables=trust(world))
     async with AsyncExitStack() as stack:
         opened = {name: await stack.enter_async_context(_open(world, name)) for name in SERVERS}
         got = await race(15, [partial(turns, name) for name in SERVERS])
@@ -86,9 +85,10 @@ async def late(world):
 
     async with AsyncExitStack() as stack:
         opened = {name: await stack.enter_async_context(_open(world, name)) for name in SERVERS}
+        # The peer goes first: its Codex fills the user's empty home, which would restart ours.
         threads = {
             name: [await _new_thread(world, opened[name]) for _ in range(LATE_REPLIES + 1)]
-            for name in SERVERS
+            for name in reversed(SERVERS)
         }
         await trio.sleep(PAUSE_SECONDS)
         got = await race(LATE_REPLIES, [partial(reply, name) for name in SERVERS])
