@@ -183,7 +183,6 @@ async def open_shell(
     opened = open_process_tree(["/bin/sh"], cwd="/", env=env, locks=locks, farewell=farewell)
     async with AsyncExitStack() as closing:
         tree = await closing.enter_async_context(opened)
-        closing.callback(
-            tree.stdin.close
-        )  # The shell then exits sooner than a signal would end it.
+        # At the end of its input, the shell exits sooner than a signal would end it.
+        closing.callback(tree.stdin.close)
         yield Shell(tree, closing, scratch, env["PATH"])
