@@ -43,7 +43,12 @@ class AgentStorm(Storm):
                 yield client
 
     async def tool(self, suffix, **arguments):
-        return self.note(await self.client.attempt(self.agent + suffix, **arguments))
+        result = await self.client.attempt(self.agent + suffix, **arguments)
+        if not result.is_error and (result.data or {}).get("code") == f"{self.agent}_job_failed":
+            # A status has only the code, and the job's result says what to do.
+            self.note(await self.client.attempt(f"{self.agent}-result", jobId=result["jobId"]))
+            return result
+        return self.note(result)
 
     def note(self, result):
         code = (result.data or {}).get("code")

@@ -135,11 +135,19 @@ async def change_machine(storm, fault, bridge, pause):
     elif fault == "moved package":
         (world.root / "site").rename(world.root / "moved")
     elif storm.transport == "http":
+        await connect_silent_peers(storm)
+    else:
+        storm.faults.remove(fault)
+
+
+async def connect_silent_peers(storm):
+    try:
         for _ in range(20):
             storm.silent_peers.append(peer := await storm.client.daemon.connect())
             await peer.stream.send_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
-    else:
-        storm.faults.remove(fault)
+    except (OSError, trio.BrokenResourceError):
+        if not storm.cut_off:  # The storm's other fault may have ended the daemon.
+            raise
 
 
 async def fill_disk(world, bridge, pause):
