@@ -96,6 +96,7 @@ async def test_a_killed_bridge_leaves_nothing_and_the_thread_goes_on(world, agen
         await bridge.begin_call(agent.name, **ask(world, "@read README.md", "@hang", **chosen))
         await until(lambda: len(agent.model.requests) == 2, patience=90)
         (row,) = (await bridge.call(f"{agent.name}-peek"))["turns"]
+        await until(lambda: not world.processes("--version"))  # That probe runs no turn.
         clis = world.processes(f"{world.bin}/{agent.program} ")
         assert clis and not any("ANTHROPIC_API_KEY" in each.environ() for each in clis)
         sockets = [socket for each in clis for socket in each.net_connections()]

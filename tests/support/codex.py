@@ -1,6 +1,7 @@
 """Shorthands for tests of the Codex provider."""
 
 import json
+import os
 import subprocess
 from contextlib import suppress
 
@@ -103,7 +104,10 @@ async def reviewed_hooks(world):
 
 def after(mounts):
     """Runs what follows in a mount namespace of its own, once this shell command has run there."""
-    return ["unshare", "--map-root-user", "--mount", "sh", "-c", f'{mounts} && exec "$@"', "sh"]
+    argv = ["unshare", "--map-root-user", "--mount", "sh", "-c", f'{mounts} && exec "$@"', "sh"]
+    if os.getuid():  # A Codex that took itself for root would use root's folder in /tmp.
+        argv += ["unshare", f"--map-user={os.getuid()}", f"--map-group={os.getgid()}"]
+    return argv
 
 
 def bridge_after(world, mounts, *flags):

@@ -144,7 +144,9 @@ def _full_access(terms: Terms, user: User) -> Confinement:
         )
     filesystem = patterns | _table(denied)
     reading = {"extends": ":read-only", "filesystem": filesystem}
-    writing = {"filesystem": {":root": "write"} | filesystem, "network": {"enabled": True}}
+    # Codex would make placeholders for these in /, which only root can do.
+    opened = {":root": "write"} | {f"/{name}": "write" for name in CODEX_PROTECTS}
+    writing = {"filesystem": opened | filesystem, "network": {"enabled": True}}
     profiles = _overrides({READING: reading, WRITING: writing})
     return Confinement(profiles=profiles, reading=READING, running=WRITING, network=True)
 
