@@ -115,6 +115,8 @@ async def follow(storm, work, arguments, meddling, delay):
         work.script = "steered"
         await storm.tool("-steer", threadId=work.thread, prompt="Hurry up.")
     entry = await wait(storm, work.job)
+    if storm.is_legacy and entry.get("state") == "completed":  # A status has no warnings.
+        entry = (await storm.tool("-result", jobId=work.job)).data
     unsaved = "will not outlive" in str(entry.get("warnings"))
     work.seen_completed = entry.get("state") == "completed" and not unsaved
     return entry
