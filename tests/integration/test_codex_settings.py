@@ -180,7 +180,8 @@ async def test_a_read_only_turn_runs_a_test_suite_and_changes_nothing(world, eac
     assert "1 passed" in result.text
     assert result.text.count("Read-only file system") >= 2
     assert world.git("status", "--short", "--ignored") == "?? test_it.py\n"
-    temp = Path(result.text.rpartition("at=")[2].strip())
+    # Codex reads stdout and stderr apart, so this line need not be the last.
+    temp = Path(result.text.rpartition("at=")[2].splitlines()[0])
     assert temp.parent == world.home / ".local/share/mcp-agents/codex" and not temp.exists()
 
 
