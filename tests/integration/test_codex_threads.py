@@ -123,7 +123,8 @@ async def test_a_goal_runs_after_the_prompt_as_a_job_that_can_be_stopped(world, 
     async with world.bridge() as bridge:
         result = await bridge.call("codex", **ask(world, "The prompt", goal="Reach the summit"))
         thread, job = result["threadId"], {"jobId": result["goalJobId"]}
-        assert (result.text, prompts(world)[0]) == ("First", "The prompt")
+        # Codex's notice that the goal is active may follow the prompt in the same request.
+        assert result.text == "First" and "The prompt" in str(world.openai.requests[0].body)
         await running(world, "sleep 300")
         (row,) = (await bridge.call("codex-peek"))["turns"]
         assert (row["tool"], row["jobId"], row["threadId"]) == ("codex-goal", job["jobId"], thread)
