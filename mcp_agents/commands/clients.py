@@ -43,6 +43,7 @@ FORWARDED_IF_SET = (
     r"ANTHROPIC_\w+|CLAUDE_CODE_(USE|SKIP|DISABLE|CLIENT)_\w+|(https?|no)_proxy"
     r"|DISABLE_(TELEMETRY|AUTOUPDATER|ERROR_REPORTING)|SSL_CERT_(FILE|DIR)"
     r"|GEMINI_CLI_HOME|XDG_CONFIG_HOME|OPENCODE_CONFIG(_DIR)?"
+    r"|GIT_CONFIG_(GLOBAL|SYSTEM)|ZDOTDIR"
 )
 # So are a cloud's variables, but only if Claude has been switched to that cloud.
 CLOUD_VARIABLES = {

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from mcp_agents import layout
+from mcp_agents import layout, user_files
 from mcp_agents.workspace.files import real_path
 
 CONFIG_BYTES = 1 << 20
-USERS_CONFIGS = ("~/.gitconfig", "~/.config/git/config")
 _SECTION = re.compile(r'\s*\[([\w-]+)(?:"[^"]*"|[^]"])*\]')
 _SETTING = re.compile(r'\s*(\w+)\s*=\s*(?:"([^"]*)"|([^#;]*))')
 
@@ -30,7 +29,7 @@ def guarded_in(top: Path) -> Iterator[Path]:
 
 def _named_by_config(top: Path) -> Iterator[Path]:
     """Hooks and included settings are often kept among a project's own files."""
-    unread = [layout.common_git_dir(top) / "config", *(_path(top, each) for each in USERS_CONFIGS)]
+    unread = [layout.common_git_dir(top) / "config", *user_files.git_configs()]
     included: set[Path] = set()
     while unread:
         file = unread.pop()

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 import mcp_agents
 import supervisors
-from mcp_agents import children, layout, state
+from mcp_agents import children, layout, state, user_files
 from mcp_agents.agents import registry
 from mcp_agents.agents.terms import Denial, Restrictions, Terms
 from mcp_agents.errors import ToolError
@@ -34,11 +34,6 @@ BUILD_FOLDERS = {
 RUN_BY_A_SHELL = (".envrc",)
 # Few projects have these, and to guard an absent name costs a placeholder in the user's folder.
 RUN_IF_PRESENT = (".vscode", ".idea", ".direnv", "mise.toml", ".mise.toml", ".worktreeinclude")
-RUN_FROM_HOME = (
-    *(".bashrc", ".bash_profile", ".bash_login", ".profile", ".config/fish", ".config/direnv"),
-    *(".zshenv", ".zprofile", ".zshrc", ".zlogin", ".gitconfig", ".config/git"),
-    *(".config/systemd", ".config/autostart", "Library/LaunchAgents"),
-)
 _WILDCARD = re.compile(r"[*?[\\]")
 
 
@@ -145,7 +140,7 @@ def _bare_repositories(folders: Iterable[Path]) -> list[Path]:
 
 
 def _run_from_anywhere() -> Iterator[Path]:
-    yield from (Path.home() / name for name in RUN_FROM_HOME)
+    yield from user_files.run_unasked()
     yield from map(Path, (sys.prefix, *mcp_agents.__path__, *supervisors.__path__))
     yield from (_installation(Path(entry)) for entry in children.absolute_path())
     for program in {driver.program for driver in registry.load_all()}:

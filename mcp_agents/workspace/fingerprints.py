@@ -7,11 +7,11 @@ import hashlib
 import os
 from collections.abc import Iterator
 from operator import attrgetter
-from pathlib import Path
 
 import msgspec
 import trio
 
+from mcp_agents import user_files
 from mcp_agents.workspace.areas import Area
 from mcp_agents.workspace.files import Tree
 from mcp_agents.workspace.git import Repository
@@ -32,7 +32,7 @@ class Fingerprinter:
         self._tree, self._moment = tree, moment
         variables = sorted(each for each in os.environ.items() if each[0].startswith("GIT_CONFIG"))
         self._seed = ascii(variables).encode()
-        self._users_files = _users_files()
+        self._users_files = list(map(str, user_files.read_by_git()))
 
     def of(self, area: Area) -> str:
         """Empty if the area is too large or unreadable, or may have changed since the moment."""
@@ -68,16 +68,6 @@ class Fingerprinter:
             stats = [each for each in self._tree.stats(pending.pop()) if each[0] not in skipped]
             pending += [path for path, _ in stats if path.endswith("/")]
             yield stats
-
-
-def _users_files() -> list[str]:
-    """Git reads these if they exist, though no setting names them."""
-    folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git")
-    return [
-        os.environ.get("GIT_CONFIG_SYSTEM", "/etc/gitconfig"),
-        os.environ.get("GIT_CONFIG_GLOBAL", f"{Path.home()}/.gitconfig"),
-        *(f"{folder}/{name}" for name in ("config", "ignore", "attributes")),
-    ]
 
 
 def _own_files(repository: Repository) -> list[str]:

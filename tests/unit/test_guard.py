@@ -122,6 +122,35 @@ def test_what_gits_config_names_in_the_project_is_guarded(terms_of, tmp_path, co
     assert guarded == {".envrc", ".git", *named}
 
 
+@pytest.mark.parametrize(
+    ("variable", "value", "file"),
+    [
+        ("GIT_CONFIG_GLOBAL", "dotfiles/gitconfig", "dotfiles/gitconfig"),
+        ("GIT_CONFIG_SYSTEM", "dotfiles/gitconfig", "dotfiles/gitconfig"),
+        ("XDG_CONFIG_HOME", "dotfiles", "dotfiles/git/config"),
+    ],
+)
+def test_a_moved_git_config_and_its_hooks_are_guarded(
+    terms_of, tmp_path, monkeypatch, variable, value, file
+):
+    project = tmp_path / "project"
+    monkeypatch.setenv(variable, str(project / value))
+    (project / file).parent.mkdir(parents=True)
+    (project / file).write_text("[core]\nhooksPath = hooks")
+    guarded = set(terms_of().guarded_paths)
+    assert {project / "hooks", project / file, Path.home() / ".gitconfig"} <= guarded
+
+
+def test_moved_start_up_files_are_guarded_beside_the_usual_ones(terms_of, tmp_path, monkeypatch):
+    moved, home = tmp_path / "project/dotfiles", Path.home()
+    monkeypatch.setenv("ZDOTDIR", str(moved))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(moved))
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    guarded = set(terms_of().guarded_paths)
+    assert {moved / ".zshrc", moved / "fish", home / ".zshrc", home / ".config/fish"} <= guarded
+    assert Path(os.devnull) not in guarded
+
+
 def test_the_settings_of_a_trusted_project_below_cwd_are_guarded(terms_of, tmp_path):
     inner, gone = tmp_path / "project/apps/shop", tmp_path / "project/apps/gone"
     (inner / ".git/objects").mkdir(parents=True)
