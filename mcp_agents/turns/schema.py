@@ -11,7 +11,8 @@ from typing import Any
 import msgspec
 import trio
 
-from mcp_agents import jsonl, logfile
+from mcp_agents import jsonl, log, logfile
+from mcp_agents.agents.program import ending
 from mcp_agents.errors import InvalidArguments, ToolError
 from mcp_agents.jsonl import Json
 from supervisors import run_process_tree
@@ -39,17 +40,27 @@ def _is_too_deep(node: object, levels: int = MAX_DEPTH) -> bool:
     return any(_is_too_deep(member, levels - 1) for member in members)
 
 
+def _checker_failed(how: str) -> ToolError:
+    message = f"the bridge's checker of outputSchema {how}; {logfile.advice()}"
+    return ToolError("internal_error", message)
+
+
 async def _problem(schema: Json, answer: str | None) -> str:
-    """What is wrong with the answer or, given None, with the schema. "" means nothing."""
+    """What is wrong with the answer or, given None, with the schema. "" means nothing.
+
+    Raises `ToolError` if the fault is in neither of them.
+    """
     with trio.move_on_after(TIME_LIMIT):
         given = jsonl.encode([schema, answer])
         argv = [sys.executable, "-P", str(CHECKER)]
         try:
             done = await run_process_tree(argv, stdin=given, grace=0)
         except OSError as error:
-            return f"could not be checked, as the checker cannot start ({error.strerror})"
+            log(f"the schema checker cannot start: {error}")
+            raise _checker_failed(f"cannot start ({error.strerror})") from None
         if done.returncode:
-            return f"could not be checked, as the checker failed; {logfile.advice()}"
+            log(f"the schema checker {ending(done.returncode)}")
+            raise _checker_failed(ending(done.returncode))
         return done.stdout.decode()
     return f"could not be checked within {TIME_LIMIT} s"
 

@@ -1,5 +1,6 @@
 import json
 from contextlib import suppress
+from functools import partial
 
 import psutil
 import pytest
@@ -72,7 +73,17 @@ async def test_an_endless_check_is_stopped_and_holds_nothing_else_up(clock, nurs
     assert [checker.is_running() for checker in checkers] == [False]
 
 
-async def test_a_checker_that_cannot_start_says_why(monkeypatch):
-    monkeypatch.setattr("sys.executable", "/moved/python")
-    with pytest.raises(ToolError, match=r"cannot start \(program not found\); it is in partial"):
-        await schema.validated({}, "1")
+@pytest.mark.parametrize(
+    ("moved", "cause"),
+    [
+        ("sys.executable", "cannot start (program not found)"),
+        ("mcp_agents.turns.schema.CHECKER", "exited with status 2"),
+    ],
+)
+async def test_a_broken_checker_is_blamed_on_neither_schema_nor_answer(monkeypatch, moved, cause):
+    monkeypatch.setattr(moved, "/moved/away")
+    for attempt in (partial(schema.check, {}), partial(schema.validated, {}, "1")):
+        with pytest.raises(ToolError) as raised:
+            await attempt()
+        assert raised.value.code == "internal_error"
+        assert cause in raised.value.message
