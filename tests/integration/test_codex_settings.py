@@ -276,6 +276,19 @@ async def test_a_mistake_in_the_rules_refuses_the_work_until_it_is_mended(world)
         await bridge.call("codex-reply", **reply)
 
 
+async def test_rules_that_cannot_be_checked_are_not_run_on_a_warm_server(world):
+    failures = {"kill -9 $$": "was killed by signal 9", "exec no-such-node": "no-such-node"}
+    async with world.bridge() as bridge:
+        reply = {"threadId": (await bridge.call("codex", **ask(world)))["threadId"], "prompt": "Hi"}
+        write(world.codex_home, {"rules/a.rules": "prefix_rule(oops"})
+        for line, cause in failures.items():
+            world.script("codex", f"#!/bin/sh\n{line}\n")
+            assert cause in (await bridge.refusal("codex-reply", **reply))["message"]
+        (world.bin / "codex").unlink()
+        assert "cannot start" in (await bridge.refusal("codex-reply", **reply))["message"]
+        assert prompts(world) == ["Hello"]
+
+
 async def test_no_feature_of_the_users_brings_subagents_unasked(world):
     write(world.project, {".codex/config.toml": "features.multi_agent_v2 = true"})
     world.configure_codex(tables=trust(world))

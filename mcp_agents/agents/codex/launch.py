@@ -102,6 +102,14 @@ def cannot_start(failure: OSError) -> ToolError:
     return start_failure(failure, "codex", code, INSTALL, path)
 
 
+def cannot_run(status: int | None, said: str) -> ToolError | None:
+    """The error for a `codex` that ended because it lacks something, such as Node.js."""
+    if status in CANNOT_RUN and (lines := said.splitlines()):
+        problem = f"`codex` cannot run ({lines[-1][:300]})"
+        return unavailable(f"{problem}; put what it needs on the client's PATH")
+    return None
+
+
 def last_error(stderr: children.Stderr) -> str | None:
     """Only an error's first line is quoted, as the rest may quote the user's config."""
     errors = re.findall(r"(?m)^\w*Error\b.{0,300}", stderr.tail())
@@ -110,9 +118,8 @@ def last_error(stderr: children.Stderr) -> str | None:
 
 async def _diagnose(failure: Died, status: int | None, stderr: children.Stderr) -> ToolError:
     """Why a start failed. Only now is the version worth a process of its own."""
-    if status in CANNOT_RUN and (lines := stderr.tail().splitlines()):
-        problem = f"`codex` cannot run ({lines[-1][:300]})"
-        return unavailable(f"{problem}; put what it needs on the client's PATH")
+    if refusal := cannot_run(status, stderr.tail()):
+        return refusal
     said = last_error(stderr)
     try:
         if (version := await children.probe_version("codex")) < OLDEST:

@@ -12,10 +12,14 @@ import trio
 from mcp_agents import children
 from mcp_agents.agents.codex.config import unavailable
 from mcp_agents.agents.codex.home import content_of
+from mcp_agents.agents.codex.launch import cannot_run, cannot_start
 from mcp_agents.agents.codex.user import MANAGED, User
+from mcp_agents.agents.program import ending
+from mcp_agents.errors import ToolError
 from supervisors import run_process_tree
 
 CHECK_SECONDS = 30
+UNKNOWN_COMMAND = 2  # This is the exit status of a Codex that has no such check.
 BROKEN_FILE = re.compile(r"failed to (?:parse|read) policy at (.*)")
 
 # Codex has accepted each of these sets of files, with these contents.
@@ -29,7 +33,10 @@ def _files_with_contents(user: User) -> dict[Path, int | None]:
 
 
 async def check(user: User) -> None:
-    """Raises `ToolError` if a file has a mistake. Only rules that have changed cost a process."""
+    """Raises `ToolError` if a file has a mistake, or cannot be checked.
+
+    Only rules that have changed cost a process.
+    """
     files = await trio.to_thread.run_sync(_files_with_contents, user)
     if not files or frozenset(files.items()) in _accepted:
         return
@@ -40,12 +47,19 @@ async def check(user: User) -> None:
     except trio.TooSlowError:
         problem = f"`codex execpolicy check` did not read your rules within {CHECK_SECONDS} s"
         raise unavailable(f"{problem}; check that it runs, and call again") from None
-    except OSError:
-        return  # The start of the server fails too, and names the cause.
-    if broken := BROKEN_FILE.search(done.stderr.decode(errors="replace")):
-        raise unavailable(
+    except OSError as error:
+        raise cannot_start(error) from None
+    if done.returncode not in (0, UNKNOWN_COMMAND):
+        raise _refusal(done.returncode, done.stderr.decode(errors="replace"))
+    _accepted.add(frozenset(files.items()))
+
+
+def _refusal(status: int, said: str) -> ToolError:
+    if broken := BROKEN_FILE.search(said):
+        return unavailable(
             f"{broken[1]} has a mistake, so Codex would obey none of your rules; "
             "`codex execpolicy check --rules FILE true` shows it"
         )
-    if done.returncode == 0:
-        _accepted.add(frozenset(files.items()))
+    return cannot_run(status, said) or unavailable(
+        f"`codex execpolicy check` {ending(status)}; check that it runs, and call again"
+    )
