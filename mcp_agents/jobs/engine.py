@@ -106,10 +106,8 @@ class Engine:
         with suppress(ToolError):  # The save of its final state will report the trouble.
             await self._save(job.record)
 
-    async def hand_over(self, job: Job) -> Job | None:
-        """Complete `job`, and let its work go on as a background job under the same deadline."""
-        if job.stop_reason or job.scope.cancel_called:
-            return None
+    def make_successor(self, job: Job) -> Job | None:
+        """A background job under the same deadline. It is not listed before the hand-over."""
         if not job.is_background and self._active(background=True) >= MAX_ACTIVE:
             return None
         before = job.record.outcome
@@ -119,15 +117,22 @@ class Engine:
         record.commentary_start = record.commentary_end = 0
         kept = ("thread_id", "sandbox", "model", "effort", "network", "worktree")
         record.outcome = Outcome(**{name: getattr(before, name) for name in kept})
-        self._jobs[record.id] = self._successors[job] = successor = Job(record, self, can_ask=True)
+        successor = Job(record, self, can_ask=True)
         successor.scope, successor.started = job.scope, job.started
+        return successor
+
+    async def hand_over(self, job: Job, successor: Job) -> bool:
+        """Complete `job`, and let its work go on as `successor`."""
+        if job.stop_reason or job.scope.cancel_called:
+            return False
+        self._jobs[successor.id] = self._successors[job] = successor
         successor.emit(events.Accepted())
         job.emit(HandedOver(successor.id))
         with trio.CancelScope(shield=True):
             await self.save(successor)
             await self._conclude(job, None)
         self._retire(job)
-        return successor
+        return True
 
     def mark_read(self, job_id: str) -> None:
         """A result that only this bridge holds has reached a caller, and may make room."""

@@ -30,7 +30,9 @@ class Manager(Protocol):
 
     async def save(self, job: "Job") -> None: ...
 
-    async def hand_over(self, job: "Job") -> "Job | None": ...
+    def make_successor(self, job: "Job") -> "Job | None": ...
+
+    async def hand_over(self, job: "Job", successor: "Job") -> bool: ...
 
 
 class Job:
@@ -106,8 +108,11 @@ class Job:
     async def save(self) -> None:
         await self._engine.save(self)
 
-    async def hand_over(self) -> "Job | None":
-        return await self._engine.hand_over(self)
+    def make_successor(self) -> "Job | None":
+        return self._engine.make_successor(self)
+
+    async def hand_over(self, successor: "Job") -> bool:
+        return await self._engine.hand_over(self, successor)
 
     async def ask(self, request: Interaction) -> Decision | Answers:
         driver, lifetime = self._driver, self._engine.settings.interaction_timeout

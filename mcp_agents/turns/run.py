@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Protocol
+from typing import Protocol, Self
 
 import trio
 from msgspec import UNSET
@@ -49,8 +49,11 @@ class Observer(Protocol):
     def time_out(self, error: ToolError) -> None:
         """Fail with this error, and do not wait long for an agent that will not stop."""
 
-    async def hand_over(self) -> "Observer | None":
-        """Complete this work, and give the observer of the turns that follow, if there is room."""
+    def make_successor(self) -> Self | None:
+        """An observer for the turns that follow, if there is room. Nobody else sees it yet."""
+
+    async def hand_over(self, successor: Self) -> bool:
+        """Complete this work and let the successor's begin, unless this work has been stopped."""
 
 
 async def run_turn(project: Project, turn: CheckedTurn, observer: Observer) -> None:
@@ -58,8 +61,21 @@ async def run_turn(project: Project, turn: CheckedTurn, observer: Observer) -> N
     await _Turn(project, turn, observer).run()
 
 
+class _Report:
+    """Passes on what the workspace says."""
+
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+
+    def warn(self, text: str) -> None:
+        self._observer.emit(events.Warned(text))
+
+    def changed(self, files: list[workspace.ChangedFile]) -> None:
+        self._observer.emit(Changed(files))
+
+
 class _Turn:
-    """One run. It is also the agent's `Host`, and the workspace's `Report`."""
+    """One run. It is also the agent's `Host`."""
 
     def __init__(self, project: Project, turn: CheckedTurn, observer: Observer) -> None:
         self._project = project
@@ -77,10 +93,11 @@ class _Turn:
             if turn.thread_id:
                 await self._lease.enter_async_context(turn.home.lease(turn.thread_id))
             if turn.is_foreign and not turn.review:
-                self.warn(NO_POLICY)
+                self._warn(NO_POLICY)
             agent = await self._project.agent(turn.home)
             async with open_recorder() as recorder:
-                self._record(recorder, terms)  # The snapshot is taken while the agent loads.
+                # The snapshot is taken while the agent loads.
+                self._record(recorder, terms, self._observer)
                 origin, choice = turn.request.origin, self._policy.choice
                 async with agent.open_thread(terms, choice, origin, self) as thread:
                     await recorder.wait_ready()
@@ -94,7 +111,7 @@ class _Turn:
             if turn.request.worktree:
                 parent = self._project.worktrees
                 worktree, cwd = await workspace.create_worktree(
-                    self._policy.cwd, parent, self, terms.hidden
+                    self._policy.cwd, parent, _Report(self._observer), terms.hidden
                 )
                 self._policy = replace(self._policy, cwd=cwd, worktree=worktree)
                 if command := self._project.settings.worktree_setup:
@@ -105,7 +122,7 @@ class _Turn:
             self._announce_place()
             if self._policy.worktree:
                 for note in terms.notes:
-                    self.warn(note)
+                    self._warn(note)
             yield terms
         finally:
             if self._new_thread_id and not self._was_accepted:
@@ -122,14 +139,20 @@ class _Turn:
         sandbox = policy.sandbox if policy.sandbox in SANDBOXES else None
         self._observer.emit(Placed(policy.cwd, sandbox, policy.worktree))
 
-    def _record(self, recorder: Recorder, terms: Terms) -> None:
+    def _warn(self, text: str) -> None:
+        self._observer.emit(events.Warned(text))
+
+    def _record(
+        self, recorder: Recorder, terms: Terms, observer: Observer, follows: str | None = None
+    ) -> None:
         policy = self._policy
         if policy.may_write and self._project.driver.capabilities.works_in_cwd:
             recording = workspace.record_changes(
                 policy.cwd,
                 policy.worktree,
-                self,
-                job_id=self._observer.id,
+                _Report(observer),
+                job_id=observer.id,
+                follows=follows,
                 title=self._turn.title,
                 may_read=terms.may_read,
                 hidden=terms.hidden,
@@ -148,11 +171,12 @@ class _Turn:
             self._observer.emit(events.Partial(answer.text))
             output = await schema.validated(request.prompt.schema, answer.text)
         self._observer.emit(Answered(answer.text, output))
-        if answer.pursue_goal:
-            await recorder.end()
-            if successor := await self._observer.hand_over():
+        if answer.pursue_goal and (successor := self._observer.make_successor()):
+            # The agent is already at work on its goal, and waits for no snapshot.
+            self._record(recorder, terms, successor, follows=self._observer.id)
+            await recorder.pass_to_newest()
+            if await self._observer.hand_over(successor):
                 self._observer = successor
-                self._record(recorder, terms)
                 answer = await self._follow(thread, answer.pursue_goal)
                 self._observer.emit(Answered(answer.text))
 
@@ -162,13 +186,13 @@ class _Turn:
             emit(Reviewed(asked_of))
         emit(review.scope)
         for warning in review.warnings:
-            self.warn(warning)
+            self._warn(warning)
         answer = await self._follow(thread, lambda: thread.run(review.prompt))
         emit(events.Partial(answer.text))
         is_native = review.prompt.review is not None
         verdict = await findings.verdict_of(answer, review.scope, terms, is_native=is_native)
         if verdict.findings is None:
-            self.warn(findings.UNREADABLE)
+            self._warn(findings.UNREADABLE)
         text = await trio.to_thread.run_sync(findings.in_words, review.scope, verdict)
         emit(verdict)
         emit(Answered(text))
@@ -233,11 +257,3 @@ class _Turn:
         if request.leaves_sandbox and reply in ("accept", "acceptForSession"):
             self._project.check_ceiling(FULL_ACCESS, "an accepted escalation")
         return reply
-
-    # What the workspace calls.
-
-    def warn(self, text: str) -> None:
-        self._observer.emit(events.Warned(text))
-
-    def changed(self, files: list[workspace.ChangedFile]) -> None:
-        self._observer.emit(Changed(files))

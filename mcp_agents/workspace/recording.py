@@ -61,16 +61,20 @@ async def record_changes(
     may_read: PathFilter = anything,
     hidden: Sequence[Path] = (),
     owner: str | None = None,
+    follows: str | None = None,
 ) -> AsyncIterator[None]:
     """However the block ends, record and report what changed in it, and commit that in a worktree.
 
     The real paths in `hidden` are left out. `owner` is the bridge's presence: if that bridge is
-    killed, a keeper takes the second snapshot as soon as the agent has stopped.
+    killed, a keeper takes the second snapshot as soon as the agent has stopped. `follows` is the
+    job whose work this one takes over, and which is thus no other writer.
     """
     async with AsyncExitStack() as stack:
         recording = None
         with _or_warn(report, UNRECORDED, SCAN_SECONDS, shield=False):
-            recording = await _begin(stack, cwd, worktree, job_id, hidden, owner)
+            begun = await _begin(stack, cwd, worktree, job_id, hidden, owner)
+            await _announce(begun.claim, begun.baseline.region, owner, follows)
+            recording = begun
         try:
             yield
         finally:
@@ -105,7 +109,6 @@ async def _begin(
     stack.callback(baseline_file(claim.place).unlink, missing_ok=True)
     repository = await (worktree.open(shell) if worktree else git.discover(real, shell.run))
     baseline = await take_baseline(real, repository, claim.place, shell, hidden, origin)
-    await _announce(claim, baseline.region, owner)
     return _Recording(claim, shell, baseline)
 
 
@@ -144,9 +147,11 @@ def _last_look(claim: Claim, owner: str) -> tuple[list[str], float]:
     return ["/bin/sh", "-c", _IF_UNFINISHED, "sh", unfinished, *program], LAST_LOOK_SECONDS
 
 
-async def _announce(claim: Claim, region: Path, owner: str | None) -> None:
+async def _announce(claim: Claim, region: Path, owner: str | None, follows: str | None) -> None:
     claim.announce(region, owner)
     for other in claim.others_in(region):
+        if other.job_id == follows:
+            continue
         await other.wait_if_orphaned()
         if other.is_held:
             claim.share_with(other)

@@ -276,7 +276,7 @@ async def test_a_job_that_was_stopped_hands_no_goal_over(
         job.emit(Answered("first"))
         with trio.CancelScope(shield=True):
             await trio.sleep(snapshot_seconds)
-        await job.hand_over()
+        await job.hand_over(job.make_successor())
         await trio.sleep_forever()
 
     async with open_bridge() as bridge:
@@ -294,7 +294,7 @@ async def test_a_cancel_during_the_hand_over_stops_the_goal_under_its_own_name(
 ):
     async def work(job):
         job.emit(Answered("first"))
-        await job.hand_over()
+        await job.hand_over(job.make_successor())
         await trio.sleep_forever()
 
     async def slow_save(job):

@@ -22,6 +22,8 @@ from mcp_agents.turns.request import TurnRequest
 from mcp_agents.turns.threads import Policy
 from tests.support.toy_agent import ToyThread
 
+IN_A_THREAD = trio.to_thread.run_sync
+
 
 @pytest.mark.parametrize(
     ("prompt", "ending"),
@@ -225,3 +227,30 @@ async def test_run_sees_a_goal_through(open_bridge, autojump_clock, monkeypatch,
     assert await run._run(Settings(provider="toy"), order, as_json=False) == 0
     assert printed == ["first", "goal met"]
     assert capsys.readouterr().err.count("job: ") == 2
+
+
+async def test_a_write_of_a_goal_between_its_two_jobs_can_be_undone(open_bridge, monkeypatch):
+    async def pursue_goal():
+        return Answer("Done.")
+
+    async def answer(thread, prompt):
+        (thread.terms.cwd / "first").write_text("the prompt's")
+        return Answer("Begun.", pursue_goal=pursue_goal)
+
+    async def write_and_hand_over(job, successor):
+        file.write_text("the goal's")
+        return await hand_over(job, successor)
+
+    monkeypatch.setattr(ToyThread, "run", answer)
+    monkeypatch.setattr(trio.to_thread, "run_sync", IN_A_THREAD)  # A snapshot needs real threads.
+    async with open_bridge("plain") as bridge:
+        file, hand_over = Path(bridge.cwd, "notes"), bridge.engine.hand_over
+        file.write_text("mine")
+        monkeypatch.setattr(bridge.engine, "hand_over", write_and_hand_over)
+        first = await bridge.tool("", **bridge.ask("hi", "workspace-write"))
+        (goal,) = (await bridge.tool("wait", jobIds=[first["goalJobId"]]))["jobs"]
+        changed = [[each["path"] for each in job["changedFiles"]] for job in (first, goal)]
+        assert changed == [["first"], ["notes"]]
+        assert "warnings" not in first | goal
+        await bridge.tool("undo", jobId=goal["jobId"])
+    assert file.read_text() == "mine"
