@@ -29,6 +29,7 @@ class Listing(msgspec.Struct, frozen=True):
     ignored: set[str]
     unwatched: set[str]  # These are submodules, and files whose changes git would not report.
     unentered: set[str]  # Git did not look into these folders.
+    unreadable: set[str] = set()
 
 
 class Area(msgspec.Struct, frozen=True):
@@ -59,7 +60,8 @@ async def list_repository(area: Area, git: StandIn, shell: Shell) -> Listing:
         unwatched = {area.prefix + path for path in paths if path.startswith(area.scope)}
         nested = {path for path in status.untracked | unwatched if path.endswith("/")}
         uncommitted = status.changed.keys() | status.untracked
-        return Listing(uncommitted, status.ignored, unwatched, status.unentered | nested)
+        unentered = status.unentered | nested
+        return Listing(uncommitted, status.ignored, unwatched, unentered, status.unreadable)
 
     return await trio.to_thread.run_sync(read_listing)
 

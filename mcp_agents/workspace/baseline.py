@@ -187,6 +187,7 @@ class _Scan:
     def _note_listing(self, listing: Listing) -> None:
         self._baseline.uncommitted.update(listing.uncommitted)
         self._baseline.ignored.update(listing.ignored)
+        self._baseline.unseen.update(listing.unreadable - self._baseline.private)
         ignored_files = {path for path in listing.ignored if not path.endswith("/")}
         self._note_paths(listing.uncommitted | listing.unwatched | ignored_files)
 

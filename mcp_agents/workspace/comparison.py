@@ -99,6 +99,7 @@ class _Rescan:
             if tracked.mode not in (0, GITLINK)
             and path not in baseline.survey.files
             and not baseline.is_private(path)
+            and not is_below(path, baseline.unseen)
         }
 
     def _news(self, paths: set[str], unknown: set[str]) -> set[str]:

@@ -51,6 +51,7 @@ class StandIn:
         self._env = {
             **only_settings(settings),
             **NO_CONFIG,
+            "LC_ALL": "C",  # We read git's warnings.
             "GIT_DIR": str(path),
             "GIT_WORK_TREE": str(repository.top),
             "GIT_OBJECT_DIRECTORY": str(objects),
@@ -116,8 +117,8 @@ class StandIn:
 
     async def read_status(self, output: Path, prefix: str) -> Status:
         status = await trio.to_thread.run_sync(lambda: Status.parse(read_output(output), prefix))
-        has_complained = errors_of(output).stat().st_size > 0
-        if has_complained:
+        if complaints := read_output(errors_of(output)):
+            status.note_unreadable(complaints, prefix)
             index = await self.run("ls-files", "--stage", "-z")
             await trio.to_thread.run_sync(status.add_files_behind_links, index, prefix)
         return status

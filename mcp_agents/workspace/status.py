@@ -26,6 +26,7 @@ class Status(msgspec.Struct):
     untracked: set[str] = set()
     ignored: set[str] = set()
     unentered: set[str] = set()  # Git did not look into these ignored folders.
+    unreadable: set[str] = set()  # Git was not allowed to look into these.
 
     @classmethod
     def parse(cls, output: str, prefix: str = "") -> "Status":
@@ -54,6 +55,11 @@ class Status(msgspec.Struct):
         marked = (path.rpartition("/")[0] for path in self.ignored if path.endswith(REMADE_MARKS))
         caches = {f"{folder}/" for folder in marked if f"{folder}/.gitignore" in self.ignored}
         self.ignored = caches | {path for path in self.ignored if not is_below(path, caches)}
+
+    def note_unreadable(self, complaints: str, prefix: str) -> None:
+        """Git names such a folder only in a warning."""
+        folders = re.findall(r"(?ms)^warning: could not open directory '(.*?/)': ", complaints)
+        self.unreadable = {prefix + folder for folder in folders}
 
     def add_files_behind_links(self, index: str, prefix: str) -> None:
         """Where a folder has become a loop of links, git only complains of the files it had."""

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from mcp_agents.errors import ToolError
 from mcp_agents.workspace import restore, store
 from mcp_agents.workspace.claims import Claim
+from mcp_agents.workspace.stand_in import StandIn
 from tests.support.checkouts import (
     Report,
     apply,
@@ -267,6 +268,7 @@ DOOMED = """
 import os, sys, trio
 from mcp_agents import workspace
 from mcp_agents.workspace import restore
+from mcp_agents.workspace.stand_in import StandIn
 from tests.support.checkouts import Report
 
 def count(event, arguments):
@@ -331,3 +333,22 @@ async def test_a_kill_before_any_write_loses_nothing_and_the_next_run_finishes(p
             await undo(again)
             assert contents(project) == start
     assert moment > 8
+
+
+async def test_files_in_a_folder_that_could_not_be_read_are_not_the_turns(project, monkeypatch):
+    def without_roots_powers(git, *arguments, **options):
+        command = as_it_is(git, *arguments, **options)
+        dropping = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
+        return command._replace(argv=[*dropping, *command.argv])
+
+    as_it_is = StandIn.command
+    if os.geteuid() == 0:
+        monkeypatch.setattr(StandIn, "command", without_roots_powers)
+    sh(project, """mkdir "db's data"; echo rows > "db's data/table"; echo mine >> src/f""")
+    before = contents(project)
+    sh(project, "chmod 0 db* src")
+    done = await turn(project, "chmod 700 db* src; echo new > new")
+    assert done.changes == {"new": "added"}
+    assert "db's data/, src/" in done.warnings[0]
+    await undo(done)
+    assert contents(project) == before
