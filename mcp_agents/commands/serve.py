@@ -22,6 +22,9 @@ else:
 
 HEAD_START_SECONDS = 0.08  # A call needs the interpreter for about this long to start its agent.
 SHORT_SWITCH_SECONDS = 0.0001
+# Each waiting HTTP call holds some 800 objects. At Python's own threshold, the collector would go
+# through them again and again, and pause every client for up to 0.1 s.
+DAEMON_GC_THRESHOLD = 20_000
 
 
 def _exit_on_signals(settings: Settings) -> None:
@@ -67,6 +70,7 @@ async def _serve(settings: Settings, front: Front | None) -> int | None:
     if settings.transport == "http":
         from mcp_agents.mcp import http
 
+        gc.set_threshold(DAEMON_GC_THRESHOLD)
         _loaded()
         return await http.serve(settings)
 
