@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -62,7 +62,8 @@ class Restrictions(Struct, frozen=True, kw_only=True):
     # From a project's folder, the agent would load or run what has one of these relative paths.
     guarded_names: Sequence[str] = ()
     guarded_paths: Sequence[Path] = ()  # It would do the same with these, in any project.
-    trusted_projects: Sequence[Path] = ()  # It obeys their settings unasked, so those are guarded.
+    # It obeys these projects' settings unasked, so those are guarded. Only a writable turn asks.
+    find_trusted_projects: Callable[[], Sequence[Path]] = tuple
 
 
 class Terms(Struct, frozen=True, kw_only=True):

@@ -114,7 +114,7 @@ def _guarded_paths(
     yield from _run_from_projects({*folders, *root.parents}, names)
     for demand in demands:
         yield from demand.guarded_paths
-        below_cwd = (path for path in demand.trusted_projects if cwd in path.parents)
+        below_cwd = (path for path in demand.find_trusted_projects() if cwd in path.parents)
         yield from _run_from_projects(filter(Path.is_dir, below_cwd), names)
     if terms.origin and root.is_relative_to(terms.origin):
         # An apply would bring these files to the folder in which the client runs.

@@ -10,9 +10,11 @@ from mcp_agents import children, layout
 from mcp_agents.agents import registry
 from mcp_agents.agents.terms import Denial, Restrictions
 from mcp_agents.errors import ToolError
-from mcp_agents.settings import Settings
+from mcp_agents.settings import SANDBOXES, Settings
 from mcp_agents.turns import guard
 from mcp_agents.turns.threads import Policy
+
+REAL_AGENTS = dict(registry.AGENTS)
 
 
 @pytest.fixture
@@ -154,10 +156,24 @@ def test_moved_start_up_files_are_guarded_beside_the_usual_ones(terms_of, tmp_pa
 def test_the_settings_of_a_trusted_project_below_cwd_are_guarded(terms_of, tmp_path):
     inner, gone = tmp_path / "project/apps/shop", tmp_path / "project/apps/gone"
     (inner / ".git/objects").mkdir(parents=True)
-    terms = terms_of(guarded_names=[".toy"], trusted_projects=[inner, gone])
+    terms = terms_of(guarded_names=[".toy"], find_trusted_projects=lambda: [inner, gone])
     guarded = set(terms.guarded_in(tmp_path / "project"))
     assert {inner / ".toy", inner / ".envrc", inner / ".git"} <= guarded
     assert gone / ".toy" not in guarded
+
+
+def test_a_broken_list_of_trusted_projects_refuses_only_writable_work(
+    terms_of, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(registry, "AGENTS", {"claude": REAL_AGENTS["claude"]})
+    monkeypatch.delenv("CLAUDE_CONFIG_DIR", raising=False)
+    Path.home().mkdir()
+    (Path.home() / ".claude.json").write_text('{"projects": {')
+    project = tmp_path / "project"
+    reading, writing = (Policy(cwd=str(project), sandbox=each) for each in SANDBOXES[:2])
+    assert guard.terms_for(reading, project, Settings()).sandbox == "read-only"
+    with pytest.raises(ToolError, match=r"\.claude\.json cannot be used"):
+        guard.terms_for(writing, project, Settings())
 
 
 def test_a_repository_of_dotfiles_is_not_the_project_of_all_below_it(terms_of):

@@ -8,7 +8,6 @@ from pathlib import Path
 from mcp_agents.agents.claude import rules, scripts, user
 from mcp_agents.agents.claude.user import Source
 from mcp_agents.agents.terms import Denial, Restrictions
-from mcp_agents.errors import ToolError
 from mcp_agents.jsonl import Json
 
 SECRET_VARIABLES = (
@@ -54,15 +53,12 @@ def restrictions(folders: Sequence[Path]) -> Restrictions:
         denials=sorted(denials),
         guarded_names=[".claude", ".mcp.json"],
         guarded_paths=[user.config_dir(), user.record_file(), user.stand_ins_dir(), *guarded],
-        trusted_projects=_trusted_projects(),
+        find_trusted_projects=_trusted_projects,
     )
 
 
 def _trusted_projects() -> list[Path]:
-    try:
-        record = user.read_record()
-    except ToolError:  # Claude Code then trusts nothing, and another agent's turn need not fail.
-        return []
+    record = user.read_record()
     return list(filter(record.accepted, map(Path, record.projects)))
 
 

@@ -161,7 +161,7 @@ def restrictions(folders: Sequence[Path]) -> Restrictions:
         denials=sorted(denials),
         guarded_names=(".codex", ".agents"),
         guarded_paths=sorted({*homes, Path.home() / ".agents", *scripts}),
-        trusted_projects=[
+        find_trusted_projects=lambda: [
             Path(path)
             for path, project in everywhere.config.projects.items()
             if project.trust_level == "trusted"
