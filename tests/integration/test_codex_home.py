@@ -163,6 +163,19 @@ async def test_the_shared_home_has_the_users_instructions_and_is_never_configure
     assert not started.exists()
 
 
+@pytest.mark.parametrize(("store", "new_servers"), [("auto", 1), ("file", 0)])
+async def test_a_login_that_may_be_in_the_keyring_is_read_afresh(world, store, new_servers):
+    world.configure_codex(top=f'cli_auth_credentials_store = "{store}"')
+    starts, real = world.root / "starts", (world.bin / "codex").resolve()
+    world.script("codex", f'#!/bin/sh\necho "$1" >> {starts}\nexec {real} "$@"\n')
+    async with world.bridge("--codex-shared-home") as bridge:
+        await bridge.call("codex", **ask(world))  # Codex fills a new home, which is a change too.
+        thread = (await bridge.call("codex", **ask(world)))["threadId"]
+        starts.write_text("")
+        await bridge.call("codex-reply", threadId=thread, prompt="Again")
+    assert starts.read_text().split() == ["app-server"] * new_servers
+
+
 async def test_servers_edited_in_the_shared_home_meanwhile_stay_off(world):
     started = world.root / "started"
     world.configure_codex(tables=touching_server("old", started))

@@ -1,6 +1,7 @@
 """The delegate is the user's own Codex, and never looser than it."""
 
 import json
+import re
 import shutil
 import socket
 import sys
@@ -166,9 +167,20 @@ async def test_a_worktree_keeps_the_projects_ignored_rules_and_hooks(world):
         thread = (await bridge.call("codex", **arguments))["threadId"]
         ruled, hooked = world.openai.requests[-1].outputs
         assert ("forbids" in ruled, "Guarded" in hooked) == (True, True)
-        write(world.project, {".codex/rules/later.rules": ""})
-        error = await bridge.refusal("codex-reply", threadId=thread, prompt="Again")
-    assert error["code"] == "codex_restriction_unsupported"
+        rule = 'prefix_rule(pattern=["id"], decision="forbidden")'
+        write(world.project, {".codex/rules/a.rules": rule})
+        reply = {"threadId": thread, "prompt": "@shell id"}
+        error = await bridge.refusal("codex-reply", **reply)
+        assert error["code"] == "codex_restriction_unsupported"
+        copy = re.search("copy it to (.*), or", error["message"])[1]
+        shutil.copy(world.project / ".codex/rules/a.rules", copy)
+        await bridge.call("codex-reply", **reply)
+        assert "forbids" in world.openai.requests[-1].outputs[-1]
+
+        (world.project / ".codex/rules/a.rules").unlink()
+        assert f"delete {copy}" in (await bridge.refusal("codex-reply", **reply))["message"]
+        write(world.project, {".codex/rules/a.rules": rule, ".codex/rules/later.rules": ""})
+        assert "no copy of" in (await bridge.refusal("codex-reply", **reply))["message"]
 
 
 async def test_a_read_only_turn_runs_a_test_suite_and_changes_nothing(world, each_codex):
@@ -276,11 +288,11 @@ async def test_a_mistake_in_the_rules_refuses_the_work_until_it_is_mended(world)
         await bridge.call("codex-reply", **reply)
 
 
-async def test_rules_that_cannot_be_checked_are_not_run_on_a_warm_server(world):
-    failures = {"kill -9 $$": "was killed by signal 9", "exec no-such-node": "no-such-node"}
+async def test_no_turn_runs_under_rules_that_this_codex_has_not_accepted(world):
+    write(world.codex_home, {"rules/a.rules": 'prefix_rule(["rm"], decision="forbidden")'})
+    failures = {"kill -9 $$": "check` was killed by signal 9", "exec no-such-node": "no-such-node"}
     async with world.bridge() as bridge:
         reply = {"threadId": (await bridge.call("codex", **ask(world)))["threadId"], "prompt": "Hi"}
-        write(world.codex_home, {"rules/a.rules": "prefix_rule(oops"})
         for line, cause in failures.items():
             world.script("codex", f"#!/bin/sh\n{line}\n")
             assert cause in (await bridge.refusal("codex-reply", **reply))["message"]

@@ -91,9 +91,12 @@ class CodexAgent(Agent):
         # The plan outlives the server's use, and the share outlives the thread's closing.
         async with AsyncExitStack() as after_server:
             plan = await after_server.enter_async_context(self._open_plan(terms, origin))
-            if choice.subagents and isinstance(origin, Resume):
+            # A server caches its login, and no file shows that one in the keyring has changed.
+            has_keyring = self._settings.codex_shared_home and plan.user.config.uses_keyring
+            private = choice.subagents or has_keyring
+            if private and isinstance(origin, Resume):
                 self._servers.let_go(origin.thread_id)
-            connected = self._connect(plan, private=choice.subagents)
+            connected = self._connect(plan, private=private)
             async with connected as app, AsyncExitStack() as after_close:
                 thread = CodexThread(
                     self._context, app, plan, host, self._sidecars, self._rejections

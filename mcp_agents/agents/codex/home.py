@@ -112,32 +112,37 @@ def identity_of(file: str | Path | None) -> object:
     return found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns
 
 
+def program_identity() -> object:
+    """A value that changes when Codex is installed again."""
+    return identity_of(shutil.which("codex", path=os.pathsep.join(children.absolute_path())))
+
+
 def guard_files(folder: Path) -> list[Path]:
     """The hooks and rules in a Codex home, or in a project's .codex."""
     return [folder / "hooks.json", *sorted(folder.glob("rules/*"))]
 
 
-def _settings_files(folder: Path) -> Iterable[Path]:
+def settings_files(folder: Path) -> Iterable[Path]:
     return folder / "config.toml", *guard_files(folder)
 
 
 def server_fingerprint(user: User) -> object:
     """A value that changes with anything that a running App Server may have cached."""
-    files = [*_settings_files(user.home), *_settings_files(MANAGED)]
+    files = [*settings_files(user.home), *settings_files(MANAGED)]
     files += [user.home / name for name in ("auth.json", ".env", *INSTRUCTIONS)]
     files += [MANAGED / "requirements.toml", MANAGED / "managed_config.toml"]
-    program = shutil.which("codex", path=os.pathsep.join(children.absolute_path()))
     return (
         user.home,
         _shared_names(user),
         list(map(content_of, files)),
-        list(map(identity_of, [program, *skill_files(user)])),
+        program_identity(),
+        list(map(identity_of, skill_files(user))),
     )
 
 
 def project_fingerprint(user: User) -> object:
     """A value that changes with anything of the project's that a loaded thread may have cached."""
-    files = [file for folder in user.folders for file in _settings_files(folder / ".codex")]
+    files = [file for folder in user.folders for file in settings_files(folder / ".codex")]
     instructions = [*INSTRUCTIONS, *user.config.project_doc_fallback_filenames]
     files += [folder / name for folder in user.folders for name in instructions]
     return list(map(identity_of, [*files, *skill_files(user)]))

@@ -14,7 +14,12 @@ from mcp_agents.agents.api import Choice, Command, Context, Fork, New, Origin
 from mcp_agents.agents.codex import confinement, launch, left_out, policy
 from mcp_agents.agents.codex.app_server import AppServer, provider_mismatch
 from mcp_agents.agents.codex.confinement import Confinement
-from mcp_agents.agents.codex.home import guard_files, project_fingerprint, scratch_root
+from mcp_agents.agents.codex.home import (
+    content_of,
+    project_fingerprint,
+    scratch_root,
+    settings_files,
+)
 from mcp_agents.agents.codex.loaded import Loaded
 from mcp_agents.agents.codex.user import User
 from mcp_agents.agents.codex.user import read as read_user
@@ -80,19 +85,35 @@ def make_plan(terms: Terms, settings: Settings, home: Path, temp: Path | None) -
 
 
 def _check_worktree(terms: Terms, user: User) -> None:
-    """Codex reads a project's settings only where it works, and git leaves out ignored files."""
+    """Codex reads a project's settings only where it works, but it is the checkout's that count."""
     is_ours = terms.top.is_relative_to(state.data_root().resolve())
     if not (terms.origin and is_ours and user.trust == "trusted"):
         return
     for folder in (each for each in user.folders if each.is_relative_to(terms.top)):
-        original = terms.origin / folder.relative_to(terms.top) / ".codex"
-        for file in filter(os.path.exists, [original / "config.toml", *guard_files(original)]):
-            if not (terms.top / file.relative_to(terms.origin)).exists():
-                raise ToolError(
-                    "codex_restriction_unsupported",
-                    f"the worktree has no copy of {file}, so Codex would not obey it; name it in "
-                    ".worktreeinclude, and start a new thread",
-                )
+        copied = folder / ".codex"
+        original = terms.origin / copied.relative_to(terms.top)
+        wanted, found = _settings_in(original), _settings_in(copied)
+        for name in sorted(wanted.keys() | found.keys()):
+            if wanted.get(name) != found.get(name):
+                raise _unlike(original / name, copied / name)
+
+
+def _settings_in(folder: Path) -> dict[Path, int | None]:
+    files = filter(os.path.isfile, settings_files(folder))
+    return {file.relative_to(folder): content_of(file) for file in files}
+
+
+def _unlike(original: Path, copy: Path) -> ToolError:
+    if not os.path.exists(copy):
+        problem = f"the worktree has no copy of {original}, so Codex would not obey it"
+        way_out = "start a new thread, and name it in .worktreeinclude if git ignores it"
+    elif os.path.exists(original):
+        problem = f"{original} has changed, but Codex would obey the worktree's older copy"
+        way_out = f"copy it to {copy}, or start a new thread"
+    else:
+        problem = f"{original} has gone, but Codex would obey the worktree's copy"
+        way_out = f"delete {copy}, or start a new thread"
+    return ToolError("codex_restriction_unsupported", f"{problem}; {way_out}")
 
 
 def _marker_of(root: Path) -> str:

@@ -11,7 +11,7 @@ import trio
 
 from mcp_agents import children
 from mcp_agents.agents.codex.config import unavailable
-from mcp_agents.agents.codex.home import content_of
+from mcp_agents.agents.codex.home import content_of, program_identity
 from mcp_agents.agents.codex.launch import cannot_run, cannot_start
 from mcp_agents.agents.codex.user import MANAGED, User
 from mcp_agents.agents.program import ending
@@ -22,8 +22,8 @@ CHECK_SECONDS = 30
 UNKNOWN_COMMAND = 2  # This is the exit status of a Codex that has no such check.
 BROKEN_FILE = re.compile(r"failed to (?:parse|read) policy at (.*)")
 
-# Codex has accepted each of these sets of files, with these contents.
-_accepted: set[frozenset[tuple[Path, int | None]]] = set()
+# Each entry is an installation of Codex, and the files with contents that it has accepted.
+_accepted: set[object] = set()
 
 
 def _files_with_contents(user: User) -> dict[Path, int | None]:
@@ -35,10 +35,10 @@ def _files_with_contents(user: User) -> dict[Path, int | None]:
 async def check(user: User) -> None:
     """Raises `ToolError` if a file has a mistake, or cannot be checked.
 
-    Only rules that have changed cost a process.
+    Only a change to the rules or to Codex costs a process.
     """
     files = await trio.to_thread.run_sync(_files_with_contents, user)
-    if not files or frozenset(files.items()) in _accepted:
+    if not files or (checked := (program_identity(), *files.items())) in _accepted:
         return
     argv = ["codex", "execpolicy", "check", *(f"--rules={file}" for file in files), "true"]
     try:
@@ -51,7 +51,7 @@ async def check(user: User) -> None:
         raise cannot_start(error) from None
     if done.returncode not in (0, UNKNOWN_COMMAND):
         raise _refusal(done.returncode, done.stderr.decode(errors="replace"))
-    _accepted.add(frozenset(files.items()))
+    _accepted.add(checked)
 
 
 def _refusal(status: int, said: str) -> ToolError:
