@@ -44,17 +44,18 @@ class AgentStorm(Storm):
 
     async def tool(self, suffix, **arguments):
         result = await self.client.attempt(self.agent + suffix, **arguments)
-        if not result.is_error and (result.data or {}).get("code") == f"{self.agent}_job_failed":
+        if not result.is_error and self.is_our_fault(result):
             # A status has only the code, and the job's result says what to do.
             self.note(await self.client.attempt(f"{self.agent}-result", jobId=result["jobId"]))
             return result
         return self.note(result)
 
+    def is_our_fault(self, result):
+        return (result.data or {}).get("code") in ("internal_error", f"{self.agent}_job_failed")
+
     def note(self, result):
-        code = (result.data or {}).get("code")
-        is_our_fault = code in ("internal_error", f"{self.agent}_job_failed")
-        assert not is_our_fault or "restart the client" in result.text, result
-        assert code or not result.is_error, result
+        assert not self.is_our_fault(result) or "restart the client" in result.text, result
+        assert (result.data or {}).get("code") or not result.is_error, result
         return result
 
     async def do(self, work, chance):
