@@ -5,6 +5,7 @@ process of its own, which is `schema_check`.
 """
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,19 @@ def _checker_failed(how: str) -> ToolError:
     return ToolError("internal_error", message)
 
 
+async def _run_checker(given: bytes) -> str:
+    argv = [sys.executable, "-P", str(CHECKER)]
+    try:
+        done = await run_process_tree(argv, stdin=given, grace=0)
+    except OSError as error:
+        log(f"the schema checker cannot start: {error}")
+        raise _checker_failed(f"cannot start ({error.strerror})") from None
+    if done.returncode:
+        log(f"the schema checker {ending(done.returncode)}")
+        raise _checker_failed(ending(done.returncode))
+    return done.stdout.decode()
+
+
 async def _problem(schema: Json, answer: str | None) -> str:
     """What is wrong with the answer or, given None, with the schema. "" means nothing.
 
@@ -52,16 +66,10 @@ async def _problem(schema: Json, answer: str | None) -> str:
     """
     with trio.move_on_after(TIME_LIMIT):
         given = jsonl.encode([schema, answer])
-        argv = [sys.executable, "-P", str(CHECKER)]
-        try:
-            done = await run_process_tree(argv, stdin=given, grace=0)
-        except OSError as error:
-            log(f"the schema checker cannot start: {error}")
-            raise _checker_failed(f"cannot start ({error.strerror})") from None
-        if done.returncode:
-            log(f"the schema checker {ending(done.returncode)}")
-            raise _checker_failed(ending(done.returncode))
-        return done.stdout.decode()
+        # A check changes nothing, so one that was killed can run again and save a finished turn.
+        with suppress(ToolError):
+            return await _run_checker(given)
+        return await _run_checker(given)
     return f"could not be checked within {TIME_LIMIT} s"
 
 

@@ -73,6 +73,26 @@ async def test_an_endless_check_is_stopped_and_holds_nothing_else_up(clock, nurs
     assert [checker.is_running() for checker in checkers] == [False]
 
 
+KILLED_ONCE = """
+import os, runpy
+if not os.path.exists({mark!r}):
+    os.mkdir({mark!r})
+    os.kill({victim}, 9)
+    os._exit(1)
+runpy.run_path({checker!r}, run_name="__main__")
+"""
+
+
+@pytest.mark.parametrize("victim", ["os.getpid()", "os.getppid()"], ids=["checker", "keeper"])
+async def test_a_check_that_is_killed_runs_again(monkeypatch, tmp_path, clock, victim):
+    checker, mark = tmp_path / "checker.py", tmp_path / "killed"
+    code = KILLED_ONCE.format(mark=str(mark), victim=victim, checker=str(schema.CHECKER))
+    checker.write_text(code)
+    monkeypatch.setattr(schema, "CHECKER", checker)
+    assert await schema.validated({"type": "integer"}, "1") == 1
+    assert mark.exists()
+
+
 @pytest.mark.parametrize(
     ("moved", "cause"),
     [
