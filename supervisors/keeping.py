@@ -29,7 +29,7 @@ else:
     import _signal as signal  # This is `signal` without its import of `enum`.
 
 # Raise it with any change to the orders: an upgrade gives a running owner the new keeper.
-PROTOCOL = 2
+PROTOCOL = 3
 WATCHED = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 SWEEP_SECONDS = 1
 
@@ -125,11 +125,12 @@ class Keeper:
                 match self.lifeline.receive():
                     case "farewell", farewell:
                         self.farewell = farewell
-                    case "share", mark:
+                    case "share", mark, number:
                         self.shares[mark] = self.descendants.family()
+                        self.lifeline.report("done", number)
                     case "sweep", mark, number:
                         self.sweep(mark)
-                        self.lifeline.report("swept", number)
+                        self.lifeline.report("done", number)
                     case _:
                         return
             self.collect()

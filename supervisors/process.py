@@ -96,7 +96,7 @@ class ProcessTree:
         self._unread = b""
         self._read_done: trio.Event | None = None  # Set by the one task that is reading.
         self._writing = trio.Lock()
-        self._sweeps = 0
+        self._requests = 0
         self._keeper_gone = False
 
     async def wait(self) -> int:
@@ -123,18 +123,20 @@ class ProcessTree:
         """
         mark = os.fsencode(f"{name}={value}")
         try:
-            await self._order(("share", mark))
+            # The keeper must list the older processes before the share's own can be born.
+            await self._have_done("share", mark)
             yield
         finally:
             with trio.CancelScope(shield=True):
-                await self._sweep(mark)
+                await self._have_done("sweep", mark)
 
-    async def _sweep(self, mark: bytes) -> None:
-        self._sweeps = number = self._sweeps + 1
+    async def _have_done(self, action: str, mark: bytes) -> None:
+        """Order it and wait until it is done, unless the keeper is stuck."""
+        self._requests = number = self._requests + 1
         with trio.move_on_after(keeping.SWEEP_SECONDS + KEEPER_SLACK):
             self._keeper.send_signal(signal.SIGCONT)
-            await self._order(("sweep", mark, number))
-            await self._read_until(lambda: self._reports.get("swept", 0) >= number)
+            await self._order((action, mark, number))
+            await self._read_until(lambda: self._reports.get("done", 0) >= number)
 
     async def _order(self, order: object) -> None:
         data = marshal.dumps(order)  # type: ignore[arg-type]

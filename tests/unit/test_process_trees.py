@@ -195,6 +195,20 @@ async def test_an_orphan_that_shows_no_share_ends_with_the_last_that_can_own_it(
         assert [each.pid for each in world.processes()] == [tree.pid]
 
 
+@both_ways
+async def test_a_keeper_that_lags_still_knows_which_shares_can_own_an_orphan(world):
+    async with open_process_tree(["sh"], env=world.env, cwd=world.project) as tree:
+        keeper = psutil.Process(tree.pid).parent()
+        keeper.suspend()
+        await until(lambda: keeper.status() == psutil.STATUS_STOPPED)
+        async with tree.open_share("SHARE", "a"):
+            async with tree.open_share("SHARE", "b"):
+                await run_for("a", tree, "sh -c '(env -i /bin/sleep 301 &)'")
+                await until(lambda: commands(world, "/bin/sleep 301"))
+            assert commands(world, "/bin/sleep 301")
+        assert not commands(world, "/bin/sleep 301")
+
+
 @pytest.mark.linux
 async def test_a_retitled_daemon_is_found_by_the_variables_in_its_memory(world, nursery):
     async with open_process_tree(["sh"], env=world.env, cwd=world.project) as tree:
