@@ -68,6 +68,7 @@ class Runtime:
         )
         self.jobs = Directory(self._stores, self.engine, self._sees)
         self.listener: control.Listener | None = None
+        self._supervisor = supervisor
 
     async def start_turn(self, order: Order) -> Job:
         """Raises `ToolError`, and records nothing, if the turn is refused."""
@@ -134,6 +135,8 @@ class Runtime:
 
     def _restore(self) -> None:
         """If the state directory has been deleted, others would take our jobs for dead."""
+        if self._supervisor.closing:  # A late save may come after the lock and socket have gone.
+            return
         with suppress(OSError):
             self.project.presence.restore()
             if self.listener:

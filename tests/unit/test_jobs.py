@@ -122,6 +122,7 @@ async def test_a_start_that_meets_the_shutdown_is_refused_and_recorded(
         await trio.sleep(1)
     closed.set()
     await refused.wait()
+    assert not list(presence.run_dir().iterdir())  # The last save brought no lock or socket back.
     assert [row["state"] for row in (await bridge.tool("jobs"))["jobs"]] == ["canceled"]
 
 
