@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 
+import h11
 import trio
 
 from tests.support.client import RpcError
@@ -11,7 +12,13 @@ from tests.support.scripted_anthropic import call, directive
 
 PATIENCE = 60  # Every call ends within this, however loaded the machine.
 PADDING = 40_000  # With it, one answer fills a pipe.
-LOST = (EOFError, trio.BrokenResourceError, trio.ClosedResourceError, OSError)
+LOST = (
+    EOFError,
+    OSError,
+    trio.BrokenResourceError,
+    trio.ClosedResourceError,
+    h11.RemoteProtocolError,
+)
 ENDED = {"completed", "failed", "canceled"}
 SCRIPTS = {"answer": 3, "command": 4, "daemon": 2, "hang": 1, "error": 1, "costly schema": 1}
 # A backtracking checker would need years to refuse this value.
