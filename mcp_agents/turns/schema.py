@@ -70,7 +70,7 @@ async def _problem(schema: Json, answer: str | None) -> str:
         with suppress(ToolError):
             return await _run_checker(given)
         return await _run_checker(given)
-    return f"could not be checked within {TIME_LIMIT} s"
+    return f"could not be checked within {TIME_LIMIT} s (simplify the schema, or just try again)"
 
 
 async def check(schema: Json) -> None:

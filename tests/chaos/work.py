@@ -88,6 +88,8 @@ async def do(storm, work, chance):
     except RpcError as error:
         if storm.is_legacy and error.code == -32001:
             return error.data
+        if "SIGSTOP keeper" in storm.faults and "could not be checked within" in str(error):
+            return {"code": "invalid_arguments"}  # The stopped keeper was the schema checker's.
         if not storm.cut_off or error.code != -32000:
             raise
     except LOST:
