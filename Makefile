@@ -4,15 +4,15 @@ PYTHON ?= $(shell for name in python3 python3.15 python3.14 python3.13 python3.1
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-CODEX := .tools/codex-0.177.4
+CODEX := .tools/codex-0.182.0
 OLD_CODEX := .tools/codex-0.149.1
-CLAUDE := .tools/claude-2.1.358
+CLAUDE := .tools/claude-2.1.361
 GEMINI := .tools/gemini-0.72.0
-OPENCODE := .tools/opencode-1.19.5
+OPENCODE := .tools/opencode-1.19.6
 DEVTOOLS := .tools/chrome-devtools-mcp-1.17.0
 NODE := .tools/node-22.24.0
 CONFORMANCE := .tools/conformance-0.1.16
-UV := .tools/uv-0.14.0
+UV := .tools/uv-0.14.1
 CLIS := $(addsuffix /.installed,$(CODEX) $(OLD_CODEX) $(CLAUDE))
 
 .PHONY: install clis system lint unit test newest catalog demo bench chaos parity conformance installs

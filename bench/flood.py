@@ -26,7 +26,7 @@ def codex(frame):
     params = frame.get("params") or {}
     profile = {"id": params.get("permissions")}
     results = {
-        "initialize": {"userAgent": "flood/0.177.4", "codexHome": os.environ["CODEX_HOME"]},
+        "initialize": {"userAgent": "flood/0.182.0", "codexHome": os.environ["CODEX_HOME"]},
         "account/read": {"account": None, "requiresOpenaiAuth": False},
         "config/read": {"config": {"model_provider": "scripted"}},
         "configRequirements/read": {"requirements": None},
@@ -73,7 +73,7 @@ def claude(frame):
 
 if __name__ == "__main__":
     if "--version" in sys.argv:
-        print("2.1.358")
+        print("2.1.361")
     else:
         for line in sys.stdin:
             (codex if "app-server" in sys.argv else claude)(json.loads(line))

@@ -239,7 +239,7 @@ async def test_a_failed_turn_a_dead_server_and_a_newer_codex_each_cost_one_call(
 
         world.link("codex", installed(CODEX))
         error = await client.refusal("codex", prompt="Hello", **where)
-        assert "0.177.4" in error["message"] and "--provider codex" in error["message"]
+        assert "0.182.0" in error["message"] and "--provider codex" in error["message"]
 
         world.link("codex", installed(OLD_CODEX))
         call = await client.begin_call("codex", prompt="@shell sleep 303", **where)

@@ -31,7 +31,7 @@ class GeminiCli:
 
 
 class Opencode:
-    name, program, package = "opencode", "opencode", "opencode-1.19.5"
+    name, program, package = "opencode", "opencode", "opencode-1.19.6"
     default_model, other_model = "scripted/one", "scripted/two"
     tools = frozenset({"read", "grep", "glob", "skill"})
 

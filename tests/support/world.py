@@ -18,7 +18,7 @@ from tests.support.scripted_openai import ScriptedOpenAI
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 BRIDGE = Path(sys.executable).with_name("mcp-agents")
-CODEX, OLD_CODEX, CLAUDE = "codex-0.177.4", "codex-0.149.1", "claude-2.1.358"
+CODEX, OLD_CODEX, CLAUDE = "codex-0.182.0", "codex-0.149.1", "claude-2.1.361"
 DEVTOOLS = "chrome-devtools-mcp-1.17.0"
 SETSID = (
     f"#!{sys.executable} -IS\nimport os, sys; os.setsid(); os.execvp(sys.argv[1], sys.argv[1:])"
