@@ -1,7 +1,7 @@
 # The first Python that is new enough. Apple's `python3` is not.
-PYTHON ?= $(shell for name in python3 python3.15 python3.14 python3.13 python3.12 python3.11; do \
-	$$name -c 'import tomllib' 2>/dev/null && echo $$name && break; done)
-VENV ?= .venv
+PYTHON ?= $(shell for name in python3 python3.15; do \
+	$$name -c 'import sys; sys.exit(sys.version_info < (3, 15))' 2>/dev/null && echo $$name && break; done)
+VENV := .venv
 BIN := $(VENV)/bin
 
 CODEX := .tools/codex-0.182.0
@@ -10,18 +10,17 @@ CLAUDE := .tools/claude-2.1.361
 GEMINI := .tools/gemini-0.72.0
 OPENCODE := .tools/opencode-1.19.6
 DEVTOOLS := .tools/chrome-devtools-mcp-1.17.0
-NODE := .tools/node-22.24.0
 CONFORMANCE := .tools/conformance-0.1.16
 UV := .tools/uv-0.14.1
 CLIS := $(addsuffix /.installed,$(CODEX) $(OLD_CODEX) $(CLAUDE))
 
-.PHONY: install clis system lint unit test newest catalog demo bench chaos parity conformance installs
+.PHONY: install clis system lint unit test catalog demo bench chaos parity conformance installs
 
 install: $(VENV)/.installed
 clis: $(CLIS) $(addsuffix /.installed,$(GEMINI) $(OPENCODE) $(DEVTOOLS))
 
 $(VENV)/.installed: pyproject.toml
-	$(or $(PYTHON),$(error Python 3.11 or newer is needed; install it, or set PYTHON)) -m venv $(VENV)
+	$(or $(PYTHON),$(error Python 3.15 or newer is needed; install it, or set PYTHON)) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
@@ -42,9 +41,6 @@ npm = mkdir -p $(@D) && npm install --silent --no-audit --no-fund --prefix $(@D)
 
 .tools/chrome-devtools-mcp-%/.installed:
 	$(call npm,chrome-devtools-mcp)
-
-.tools/node-%/.installed:
-	$(call npm,node)
 
 .tools/conformance-%/.installed:
 	$(call npm,@modelcontextprotocol/conformance)
@@ -68,11 +64,6 @@ unit: install
 test: lint clis system
 	$(BIN)/pytest -q -n 3 --dist worksteal
 
-# `make newest PYTHON=python3.15` runs what depends most on Python's version, in a venv of its own.
-newest: $(CLIS) system
-	$(MAKE) unit VENV=.tools/newest-venv
-	.tools/newest-venv/bin/pytest -q tests/integration/test_stdio.py
-
 RUNS ?= 100
 FIRST ?= 0
 chaos: install clis system
@@ -81,9 +72,8 @@ chaos: install clis system
 parity: install $(CLIS) system
 	$(BIN)/python -m tests.parity
 
-conformance: install $(CLIS) $(NODE)/.installed $(CONFORMANCE)/.installed
-	$(BIN)/python -m tests.support.conformance $(NODE)/node_modules/.bin/node \
-		$(CONFORMANCE)/node_modules/.bin/conformance
+conformance: install $(CLIS) $(CONFORMANCE)/.installed
+	$(BIN)/python -m tests.support.conformance $(CONFORMANCE)/node_modules/.bin/conformance
 
 installs: install $(CLIS) $(UV)/.installed
 	$(BIN)/python -m tests.support.installs $(UV)/bin/uv

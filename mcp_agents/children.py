@@ -14,6 +14,7 @@ import trio
 
 from mcp_agents import jsonl, layout, relay, state
 from supervisors import OutputTooLarge, run_process_tree
+lazy from mcp_agents import ancestry
 
 DEPTH_VARIABLE = "MCP_AGENTS_DEPTH"
 VERSION_TIMEOUT = 3
@@ -34,8 +35,6 @@ callers_depth = ContextVar("callers_depth", default=0)
 
 @functools.cache
 def _own_depth() -> int:
-    from mcp_agents import ancestry  # It loads psutil, which the quick commands do without.
-
     return ancestry.depth_of(os.getpid())
 
 
@@ -100,7 +99,7 @@ async def probe_version(program: str) -> tuple[int, ...]:
         raise LookupError("missing") from None
     except trio.TooSlowError:
         raise LookupError("timeout") from None
-    except (OSError, OutputTooLarge):
+    except OSError, OutputTooLarge:
         raise LookupError("failed") from None
     if not (version := parse_version(finished.stdout.decode(errors="replace"))):
         raise LookupError("unreadable")

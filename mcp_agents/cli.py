@@ -2,9 +2,11 @@
 
 import os
 import sys
+lazy import importlib
 
 from mcp_agents import __version__, flags
 from mcp_agents.commands import COMMANDS
+lazy from mcp_agents.commands import output, serve
 
 
 def _options_among(arguments: list[str]) -> set[str]:
@@ -15,10 +17,6 @@ def _options_among(arguments: list[str]) -> set[str]:
 
 
 def _run_command(module: str, arguments: list[str]) -> int:
-    import importlib
-
-    from mcp_agents.commands import output
-
     output.outlast_readers()
     return int(importlib.import_module(f"mcp_agents.commands.{module}").main(arguments))
 
@@ -35,8 +33,6 @@ def _dispatch(arguments: list[str]) -> int:
     if options & {"--version", "-v"}:
         print(f"mcp-agents v{__version__}")
         return 0
-
-    from mcp_agents.commands import serve
 
     return serve.main(flags.parse(arguments, os.environ))
 

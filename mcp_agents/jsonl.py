@@ -3,12 +3,11 @@
 import json
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import trio
 
-T = TypeVar("T")
 Json = dict[str, Any]
 
 FRAME_LIMIT = 10 << 20  # It bounds an MCP frame, an HTTP body and a final result.
@@ -96,14 +95,14 @@ def _mended(value: object) -> bytes:
     return scrub(json.dumps(value, ensure_ascii=False)).encode()
 
 
-def parse(decoder: msgspec.json.Decoder[T], line: bytes) -> tuple[T, bytes]:
+def parse[T](decoder: msgspec.json.Decoder[T], line: bytes) -> tuple[T, bytes]:
     """The value, and the line as valid JSON. Raises `ValueError` if it is not what is expected."""
     try:
         try:
             return decoder.decode(line), line
         except msgspec.ValidationError:
             raise
-        except (msgspec.DecodeError, UnicodeError):
+        except msgspec.DecodeError, UnicodeError:
             # JavaScript programs escape half a surrogate pair, which msgspec alone rejects.
             line = _mended(json.loads(line.decode(errors="replace")))
             return decoder.decode(line), line
@@ -111,7 +110,7 @@ def parse(decoder: msgspec.json.Decoder[T], line: bytes) -> tuple[T, bytes]:
         raise ValueError(str(error)) from None
 
 
-def decode(decoder: msgspec.json.Decoder[T], line: bytes | msgspec.Raw) -> T:
+def decode[T](decoder: msgspec.json.Decoder[T], line: bytes | msgspec.Raw) -> T:
     return parse(decoder, bytes(line))[0]
 
 

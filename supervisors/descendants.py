@@ -6,13 +6,13 @@ their birth, since an orphan shows no trace of whose it was.
 
 import os
 import time
+lazy from collections.abc import Collection, Iterator
 
 from supervisors import system
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
-    from collections.abc import Collection, Iterator
 else:
     import _signal as signal  # This is `signal` without its import of `enum`.
 
@@ -26,7 +26,7 @@ Family = dict[int, int]  # It maps each living process to its parent, and has pa
 class Adopted:
     """The descendants of this process, a subreaper, outside the trees of `spare`."""
 
-    def __init__(self, spare: "Collection[int]" = ()) -> None:
+    def __init__(self, spare: Collection[int] = ()) -> None:
         self._spare = spare
         self.descriptors: list[int] = []
         self.poll_seconds: float | None = None
@@ -56,7 +56,7 @@ class Followed:
     seen, and also hides its environment.
     """
 
-    def __init__(self, marker: bytes, older: "Collection[int]" = ()) -> None:
+    def __init__(self, marker: bytes, older: Collection[int] = ()) -> None:
         self._marker = marker
         self._older = {1, *older}
         self._strangers: dict[int, float] = {}  # Each maps to when it was judged.
@@ -122,7 +122,7 @@ class Followed:
                 self._remember(pid, process)
 
 
-def with_descendants(pids: "Collection[int]", family: Family) -> list[int]:
+def with_descendants(pids: Collection[int], family: Family) -> list[int]:
     """Parents come before their children."""
     found: dict[int, None] = {}
     for pid, parent in family.items():
@@ -135,7 +135,7 @@ def roots(family: Family) -> list[int]:
     return [pid for pid, parent in family.items() if parent not in family]
 
 
-def ending(descendants: Adopted | Followed, grace: float) -> "Iterator[float]":
+def ending(descendants: Adopted | Followed, grace: float) -> Iterator[float]:
     """TERM, and after `grace` KILL, them all. Yields how long to sleep, until none is left."""
     deadline = time.monotonic() + grace
     warned: set[int] = set()

@@ -9,6 +9,8 @@ import marshal
 import os
 import select
 import time
+lazy import resource
+lazy from typing import Any
 
 from supervisors import system
 from supervisors.descendants import (
@@ -24,7 +26,6 @@ from supervisors.descendants import (
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
-    from typing import Any
 else:
     import _signal as signal  # This is `signal` without its import of `enum`.
 
@@ -38,11 +39,11 @@ class Lifeline:
     def __init__(self, fd: int) -> None:
         self.fd = fd
 
-    def receive(self) -> "Any":
+    def receive(self) -> Any:
         """The next order, or None at the end of the lifeline."""
         try:
             return marshal.loads(self._read(int.from_bytes(self._read(4), "big")))
-        except (EOFError, OSError):
+        except EOFError, OSError:
             return None
 
     def _read(self, size: int) -> bytes:
@@ -61,7 +62,7 @@ class Lifeline:
 
 
 class Keeper:
-    def __init__(self, lifeline: Lifeline, order: "dict[str, Any]") -> None:
+    def __init__(self, lifeline: Lifeline, order: dict[str, Any]) -> None:
         self.lifeline = lifeline
         self.env: dict[str, str] = order["env"]
         self.grace: float = order["grace"]
@@ -195,8 +196,6 @@ def _watch_signals() -> int:
 
 
 def _limit_descriptors(soft: int) -> None:
-    import resource
-
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 

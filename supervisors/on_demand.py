@@ -9,13 +9,10 @@ import math
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Generic, TypeVar
 
 import trio
 
 from supervisors.tree import Supervisor, logger
-
-T = TypeVar("T")
 
 
 class TooManyFailures(Exception):
@@ -65,11 +62,11 @@ class Generation:
             self._scope.deadline = trio.current_time() + self.idle
 
 
-class _Life(Generation, Generic[T]):
+class _Life[T](Generation):
     outcome: tuple[T] | Exception  # The tuple tells the resource from an error.
 
 
-class OnDemand(Generic[T]):
+class OnDemand[T]:
     """Runs generations as workers of `supervisor`.
 
     `open_resource` signals the death of its resource by raising. After `max_failures` such deaths

@@ -12,11 +12,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import trio
 
-T = TypeVar("T")
 logger = logging.getLogger("supervisors")
 
 
@@ -26,14 +24,14 @@ class Node:
 
     name: str
     age: float
-    children: list["Node"]
+    children: list[Node]
 
 
 @dataclass(eq=False)
 class _Branch:
     name: str
     born: float = field(default_factory=trio.current_time)
-    children: dict["_Branch", None] = field(default_factory=dict)  # This is an ordered set.
+    children: dict[_Branch, None] = field(default_factory=dict)  # This is an ordered set.
 
     def snapshot(self) -> Node:
         children = [child.snapshot() for child in self.children]
@@ -118,7 +116,7 @@ class Supervisor:
         """Start a worker. One that is started during shutdown begins already cancelled."""
         return self._launch(self._workers, name, work, *args)
 
-    async def start_service(self, name: str, resource: AbstractAsyncContextManager[T]) -> T:
+    async def start_service[T](self, name: str, resource: AbstractAsyncContextManager[T]) -> T:
         """Enter `resource` in a task of its own, and leave it once the workers have stopped.
 
         If it raises in between, the supervisor's block is cancelled and raises that error.

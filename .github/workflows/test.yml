@@ -14,7 +14,6 @@ jobs:
       fail-fast: false
       matrix:
         os: [ubuntu-latest, macos-latest]
-        python: ["3.11", "3.x"]
     runs-on: ${{ matrix.os }}
     timeout-minutes: 45
     steps:
@@ -23,11 +22,11 @@ jobs:
           fetch-depth: 0 # The upgrade test runs release 1.0.1 from the history.
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ matrix.python }}
+          python-version-file: .python-version
           check-latest: true
       - uses: actions/setup-node@v4
         with:
-          node-version: 22
+          node-version-file: .node-version
       - name: Allow the user namespaces that bubblewrap needs
         if: runner.os == 'Linux'
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0

@@ -149,7 +149,7 @@ class Answer(Struct, frozen=True):
     text: str
     findings: list[Finding] | None = None  # Only a native review that could be read has them.
     # If the thread's goal starts further turns, this follows them and gives the last one's answer.
-    pursue_goal: Callable[[], Awaitable["Answer"]] | None = None
+    pursue_goal: Callable[[], Awaitable[Answer]] | None = None
 
 
 class Thread(Protocol):

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import trio
+lazy import psutil
 
 from mcp_agents import children, jsonrpc
 from mcp_agents.agents.api import Context, Host
@@ -61,8 +62,6 @@ class Cli(trio.abc.ReceiveStream):
 
 def _strays(leader: int) -> set[str]:
     """A process whose parent has gone is adopted by the keeper, which is the leader's parent."""
-    import psutil
-
     names = set()
     with suppress(psutil.Error):
         for process in psutil.Process(psutil.Process(leader).ppid()).children():

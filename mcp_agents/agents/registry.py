@@ -1,10 +1,8 @@
 """Every agent, by the name that `--provider` gives it. Each start reads this, so it stays light."""
 
-from __future__ import annotations
+lazy import pkgutil
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from mcp_agents.agents.api import Driver
+lazy from mcp_agents.agents.api import Driver
 
 # Each row says where the agent's `Driver` is, as "module:name".
 AGENTS = {
@@ -18,8 +16,6 @@ AGENTS = {
 
 
 def load(provider: str) -> Driver:
-    import pkgutil
-
     driver: Driver = pkgutil.resolve_name(AGENTS[provider])
     return driver
 

@@ -5,6 +5,7 @@ import re
 from contextlib import closing, suppress
 
 import trio
+lazy from trio_websocket import ConnectionClosed, HandshakeError, open_websocket
 
 HOST = "127.0.0.1"
 ANSWER_SECONDS = 10  # It is generous, as giving up on a live Chrome costs the user their pages.
@@ -29,8 +30,6 @@ async def identify(port: int) -> str | None:
 
 async def wait_gone(port: int, identity: str) -> None:
     """Hold a socket to that very Chrome. It closes at once when Chrome or its tunnel dies."""
-    from trio_websocket import ConnectionClosed, HandshakeError, open_websocket
-
     with suppress(ConnectionClosed, HandshakeError):
         async with open_websocket(
             HOST,

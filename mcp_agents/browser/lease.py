@@ -57,7 +57,7 @@ class Holder(NamedTuple):
 class Lease:
     """One leased Chrome. `generation` is the lease command's name for it, and `life` is ours."""
 
-    def __init__(self, leases: "Leases", life: Generation, generation: str, identity: str) -> None:
+    def __init__(self, leases: Leases, life: Generation, generation: str, identity: str) -> None:
         self.generation = generation
         self._leases, self._life, self._identity = leases, life, identity
         self._port = leases.downstream.port

@@ -4,6 +4,8 @@ import json
 import os
 from urllib.parse import quote
 
+lazy import psutil
+
 from mcp_agents import flags
 from mcp_agents.commands.parser import Parser
 from mcp_agents.mcp import token
@@ -13,8 +15,6 @@ def _client_directory() -> str:
     if "CLAUDE_CODE_MCP_SERVER_URL" not in os.environ:
         return os.getcwd()
     # Claude Code runs a user-scope helper in its own config directory, through a shell.
-    import psutil
-
     shells = ("sh", "bash", "dash", "zsh")
     found = next(each for each in psutil.Process().parents() if each.name() not in shells).cwd()
     config = os.environ.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~/.claude")

@@ -91,7 +91,7 @@ class Client:
         """What `doctor` calls the entry."""
         return f"{self.name} {self.server}" if self.provider in OPTIONAL_PORTS else self.name
 
-    def serving(self, provider: str | None) -> "Client":
+    def serving(self, provider: str | None) -> Client:
         """The same client, with the entry of an optional agent in place of its usual one."""
         if provider is None:
             return self
@@ -128,7 +128,7 @@ class Client:
             if "url" in entry:
                 return shlex.split(str(entry.get(self.helper_key, "")))
             return [str(word) for word in (entry["command"], *entry.get("args", ()))]
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             return []
 
     def is_ours(self, entry: Json) -> bool:

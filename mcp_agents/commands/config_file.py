@@ -67,7 +67,7 @@ class ConfigFile:
         """The keys that change. No value that was in the file is shown: it may be a secret."""
         try:
             as_meant = self._text == self._before or self._parse(self._text) == self.data
-        except (ValueError, TOMLKitError):
+        except ValueError, TOMLKitError:
             as_meant = False
         if not as_meant:
             raise UsageError(f"{self.path} has a layout that setup cannot keep; edit it by hand")

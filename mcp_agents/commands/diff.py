@@ -13,14 +13,13 @@ from mcp_agents.commands.parser import Parser, not_blank
 from mcp_agents.jobs.record import Record
 from mcp_agents.jobs.store import Store
 from mcp_agents.workspace.recording import MayRead, find_record
+lazy from mcp_agents.turns import guard
+lazy from mcp_agents.turns.threads import Policy
 
 COLOURS = {"+": 32, "-": 31, "@": 36, "d": 1}  # These are ANSI codes, by a line's first character.
 
 
 def _what_an_agent_may_read(job: Record, store: Store, codex_root: str | None) -> MayRead:
-    from mcp_agents.turns import guard  # A person's diff starts sooner without these.
-    from mcp_agents.turns.threads import Policy
-
     root, settings = terminal.repository_of(store), terminal.settings_for(store, codex_root)
     return guard.terms_for(Policy(cwd=job.cwd or str(root)), root, settings).may_read
 

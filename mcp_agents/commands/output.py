@@ -9,6 +9,11 @@ import os
 import sys
 from typing import Any, TextIO
 
+lazy from rich.console import Console
+lazy from rich.text import Text
+
+lazy from mcp_agents.children import printable
+
 
 class _Outlet(io.FileIO):
     has_reader = True
@@ -47,11 +52,6 @@ def quieten_the_bridge() -> None:
 
 def show(*parts: str | tuple[str, str]) -> None:
     """One line of plain or (text, style) parts. No text can address the terminal."""
-    from rich.console import Console  # The commands that show no colours start sooner without it.
-    from rich.text import Text
-
-    from mcp_agents.children import printable
-
     line = Text()
     for part in parts:
         text, style = (part, "") if isinstance(part, str) else part

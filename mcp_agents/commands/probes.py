@@ -59,7 +59,7 @@ async def over_stdio(argv: list[str], env: dict[str, str]) -> str:
                 await peer.request("tools/call", {"name": "ping"})[1].result()  # It loads the SDK.
     except OSError as error:
         raise Failed(f"cannot run {argv[0]} ({error.strerror})") from None
-    except (jsonrpc.Closed, jsonrpc.Refused, trio.TooSlowError):
+    except jsonrpc.Closed, jsonrpc.Refused, trio.TooSlowError:
         said = stderr.tail(300).rpartition("\n")[2]
         raise Failed(f"{argv[0]} did not answer" + (f": {said}" if said else "")) from None
     return f"version {answer.get('serverInfo', {}).get('version')} answers on stdio"
@@ -97,9 +97,9 @@ async def over_http(client: Client, entry: Json, argv: list[str]) -> str:
     try:
         headers |= json.loads(output)
         status, text = await trio.to_thread.run_sync(_list_tools, port, headers)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise Failed("its headers are not valid") from None
-    except (OSError, http.client.HTTPException):
+    except OSError, http.client.HTTPException:
         raise Failed(f"no daemon answers on port {port}", start) from None
     if status != 200:
         raise Failed(f"port {port} answers {status}: {text[:200].strip()}", f"restart it: {start}")

@@ -1,22 +1,22 @@
 """Serve MCP. All that is slow to import is left until a frame needs it."""
 
-from __future__ import annotations
-
 import gc
 import os
 import sys
+lazy import importlib
+lazy from typing import NoReturn
+
+lazy import trio
 
 from mcp_agents import OUTDATED, is_outdated, log
 from mcp_agents.mcp import announce
 from mcp_agents.mcp.front import Front
+lazy from mcp_agents.settings import Settings
+lazy from mcp_agents.wire import Wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
-    from typing import NoReturn
-
-    from mcp_agents.settings import Settings
-    from mcp_agents.wire import Wire
 else:
     import _signal as signal  # This is `signal` without its import of `enum`.
 
@@ -86,8 +86,6 @@ async def _serve(settings: Settings, front: Front | None) -> int | None:
 
 
 async def _take_over(settings: Settings, front: Front, wire: Wire) -> NoReturn:
-    import trio
-
     from mcp_agents.mcp import head_start, providers
     from mcp_agents.mcp.projects import open_projects
 
@@ -103,10 +101,6 @@ async def _take_over(settings: Settings, front: Front, wire: Wire) -> NoReturn:
 
 
 async def _import_beside_the_loop(module: str) -> None:
-    import importlib
-
-    import trio
-
     # After each system call, other threads wait one whole interval to get the interpreter back.
     usual = sys.getswitchinterval()
     sys.setswitchinterval(SHORT_SWITCH_SECONDS)

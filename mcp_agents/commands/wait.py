@@ -6,6 +6,7 @@ from mcp_agents.commands import display, terminal
 from mcp_agents.commands.parser import Parser
 from mcp_agents.jobs.record import Record
 from mcp_agents.jobs.requests import Look
+lazy from mcp_agents.mcp import views
 
 ROUND_SECONDS = 60  # A frozen owner is noticed at the end of a round.
 
@@ -25,8 +26,6 @@ async def _wait(options: argparse.Namespace, jobs: terminal.Jobs) -> int:
             display.print_answer(job.result)
             display.report(job)
     if options.json:
-        from mcp_agents.mcp import views  # Only this option needs the tools' modules.
-
         display.print_json({"jobs": list(map(views.whole, ended))})
     return 1 if any(job.error for job in ended) else 0
 

@@ -15,6 +15,7 @@ from mcp_agents.commands.output import reader_has_left
 from mcp_agents.commands.parser import Parser
 from mcp_agents.jobs.record import Record
 from mcp_agents.jobs.requests import Look
+lazy from mcp_agents.mcp import forms
 
 POLL_SECONDS = 0.5
 FRAME_LINES = 3  # A panel has two borders and the command.
@@ -60,8 +61,6 @@ def _new_requests(job: Record, known: set[str]) -> Iterator[str]:
     """Each is given whole, since a client's form has room for only a few lines."""
     for request in job.requests:
         if request.id not in known:
-            from mcp_agents.mcp import forms  # Only a request needs the tools' modules.
-
             known.add(request.id)
             yield forms.wording(request.interaction, label(job))
 

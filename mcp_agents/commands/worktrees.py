@@ -46,6 +46,6 @@ def main(arguments: list[str]) -> int:
     else:
         rows = [HEADINGS, *map(_cells, ledgers)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        lines = ("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)
         display.print_answer("\n".join(lines))
     return 0

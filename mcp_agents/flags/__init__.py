@@ -4,9 +4,9 @@ This runs before the first answer of every launch, so it is a table and a loop: 
 a fifth of the start-up time. Imports that few launches need are made where they are used.
 """
 
-from __future__ import annotations
-
 import os
+lazy import difflib
+lazy from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from mcp_agents import log
 from mcp_agents.flags.table import (
@@ -20,10 +20,6 @@ from mcp_agents.flags.table import (
     Flag,
 )
 from mcp_agents.settings import Settings
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 __all__ = [
     "FLAGS",
@@ -47,8 +43,6 @@ class UsageError(Exception):
 
 
 def unknown(argument: str, known: Iterable[str]) -> UsageError:
-    import difflib
-
     close = difflib.get_close_matches(argument.partition("=")[0], list(known), n=1)
     hint = f"did you mean {close[0]}?" if close else "see mcp-agents --help"
     return UsageError(f"unknown option: {argument} ({hint})")

@@ -1,6 +1,6 @@
 """Every flag and variable. The parser, `--help` and the manual's page all come from this table."""
 
-from __future__ import annotations
+lazy from collections.abc import Callable
 
 from mcp_agents.agents.registry import AGENTS
 from mcp_agents.flags.values import (
@@ -17,10 +17,6 @@ from mcp_agents.flags.values import (
     word,
 )
 from mcp_agents.settings import SANDBOXES, Settings
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 MAX_GOAL = 4000
 

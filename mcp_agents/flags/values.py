@@ -1,12 +1,9 @@
 """The kinds of value that a flag takes. Each raises `ValueError` with what the text must be."""
 
-from __future__ import annotations
-
 import os
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
+lazy import json
+lazy import shlex
+lazy from collections.abc import Callable
 
 
 def _require(condition: object, expected: str) -> None:
@@ -73,8 +70,6 @@ def viewport(text: str) -> str:
 
 
 def strings(text: str, split: Callable[[str], list[str]] = lambda text: [text]) -> tuple[str, ...]:
-    import json
-
     try:
         found = json.loads(text) if text.lstrip().startswith("[") else split(text)
     except ValueError:
@@ -85,6 +80,4 @@ def strings(text: str, split: Callable[[str], list[str]] = lambda text: [text]) 
 
 
 def command(text: str) -> tuple[str, ...]:
-    import shlex
-
     return strings(text, shlex.split)

@@ -90,7 +90,7 @@ async def ask(name: str, request: AnyRequest) -> Response:
     with trio.move_on_after(REPLY_SECONDS + request.seconds):
         try:
             sock = _open_socket(name, socket.socket.connect)
-        except (FileNotFoundError, ConnectionRefusedError):
+        except FileNotFoundError, ConnectionRefusedError:
             raise Unreachable from None
         except OSError:
             pass  # Its queue of connections is full, for one.

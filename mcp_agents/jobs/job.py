@@ -28,11 +28,11 @@ class Manager(Protocol):
     driver: Driver
     settings: Settings
 
-    async def save(self, job: "Job") -> None: ...
+    async def save(self, job: Job) -> None: ...
 
-    def make_successor(self, job: "Job") -> "Job | None": ...
+    def make_successor(self, job: Job) -> Job | None: ...
 
-    async def hand_over(self, job: "Job", successor: "Job") -> bool: ...
+    async def hand_over(self, job: Job, successor: Job) -> bool: ...
 
 
 class Job:
@@ -108,10 +108,10 @@ class Job:
     async def save(self) -> None:
         await self._engine.save(self)
 
-    def make_successor(self) -> "Job | None":
+    def make_successor(self) -> Job | None:
         return self._engine.make_successor(self)
 
-    async def hand_over(self, successor: "Job") -> bool:
+    async def hand_over(self, successor: Job) -> bool:
         return await self._engine.hand_over(self, successor)
 
     async def ask(self, request: Interaction) -> Decision | Answers:

@@ -80,11 +80,11 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
         """Whether a cancel or the end of its bridge ended it, and no fault in the work."""
         return self.state == "canceled" or (self.error or {}).get("message") == ORPHANED
 
-    def head(self) -> "Record":
+    def head(self) -> Record:
         body = {"outcome": Outcome(), "commentary": "", "result": ""}
         return msgspec.structs.replace(self, **body, phase="", remark="", command="", requests=[])
 
-    def orphaned(self, prefix: str) -> "Record":
+    def orphaned(self, prefix: str) -> Record:
         """The last record of a job whose owner ended first. `prefix` starts its error's code."""
         return msgspec.structs.replace(
             self,

@@ -12,7 +12,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 import msgspec
 import trio
@@ -22,8 +22,6 @@ from mcp_agents.agents import registry
 from mcp_agents.errors import ToolError
 from mcp_agents.jobs.record import Record
 from mcp_agents.turns.outcome import Outcome
-
-T = TypeVar("T")
 
 VERSION = 2
 RETENTION_DAYS = 30
@@ -137,7 +135,7 @@ class Store:
 
         return await self._read(read, ([], 0))
 
-    async def _read(self, operation: Callable[[sqlite3.Connection], T], if_absent: T) -> T:
+    async def _read[T](self, operation: Callable[[sqlite3.Connection], T], if_absent: T) -> T:
         def read(db: sqlite3.Connection) -> T:
             self._close_orphans(db)
             return operation(db)
@@ -150,7 +148,7 @@ class Store:
                 last = jsonl.encode(record.orphaned(registry.load(self.provider).prefix))
                 db.execute(PRESUME, (time.time(), last, record.id))
 
-    async def _transact(self, operation: Callable[[sqlite3.Connection], T]) -> T:
+    async def _transact[T](self, operation: Callable[[sqlite3.Connection], T]) -> T:
         try:
             return await trio.to_thread.run_sync(self._run, operation, limiter=self._one_at_a_time)
         except (sqlite3.Error, OSError, msgspec.DecodeError) as error:
@@ -160,15 +158,15 @@ class Store:
             message = f"the job store {self.path} cannot be used ({error}); {fix}"
             raise ToolError("job_store_unavailable", message) from None
 
-    def _run(self, operation: Callable[[sqlite3.Connection], T]) -> T:
+    def _run[T](self, operation: Callable[[sqlite3.Connection], T]) -> T:
         try:
             return self._run_once(operation)
-        except (sqlite3.OperationalError, FileNotFoundError):
+        except sqlite3.OperationalError, FileNotFoundError:
             if self.path.exists():
                 raise
         return self._run_once(operation)  # The state directory was deleted under the first try.
 
-    def _run_once(self, operation: Callable[[sqlite3.Connection], T]) -> T:
+    def _run_once[T](self, operation: Callable[[sqlite3.Connection], T]) -> T:
         if not self.path.exists():
             state.private_dir(self.path.parent)
             os.close(os.open(self.path, os.O_CREAT, 0o600))  # SQLite would make it 0644.

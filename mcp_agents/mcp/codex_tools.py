@@ -1,7 +1,7 @@
 """The tools for what only Codex has: goals, archiving, and a fork with no prompt."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
+from typing import Annotated, Any, Literal, cast
 
 import msgspec
 from msgspec import Meta
@@ -14,9 +14,7 @@ from mcp_agents.mcp.tool import Arguments, Call, Count, Reply, Text, Tool
 from mcp_agents.mcp.views import present
 from mcp_agents.turns.project import KnownThread
 from mcp_agents.turns.request import terms_for
-
-if TYPE_CHECKING:
-    from mcp_agents.agents.codex.agent import CodexAgent
+lazy from mcp_agents.agents.codex.agent import CodexAgent
 
 GoalStatus = Literal["active", "paused", "blocked", "usageLimited", "budgetLimited", "complete"]
 
@@ -39,7 +37,7 @@ class ForkThread(OnThread):
     lastTurnId: Text | None = None
 
 
-async def _find(runtime: Runtime, asked: OnThread) -> tuple[KnownThread, "CodexAgent"]:
+async def _find(runtime: Runtime, asked: OnThread) -> tuple[KnownThread, CodexAgent]:
     thread = await runtime.project.find_thread(asked.threadId)
     return thread, cast("CodexAgent", await runtime.project.agent(thread.home))
 

@@ -6,18 +6,12 @@ are never called. So requests of a known-good shape get the SDK's own recorded a
 imports nothing that a test does not list, and builds an error only when nothing else can load.
 """
 
-from __future__ import annotations
-
 import _json
 import os
+lazy from typing import Any
 
 from mcp_agents.mcp import announce
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from mcp_agents.settings import Settings
+lazy from mcp_agents.settings import Settings
 
 MAX_LINE = 1 << 16
 MAX_FRAME = 10 << 20

@@ -33,7 +33,7 @@ def read_request(front: Front, projects: Projects) -> Request | None:
     line, newline, rest = front.unread.partition(b"\n")
     try:
         frame = msgspec.json.decode(line, type=_Frame)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
+    except msgspec.DecodeError, UnicodeError, RecursionError:
         return None
     meta = frame.params.meta
     # A client's own keys mean nothing to the SDK.

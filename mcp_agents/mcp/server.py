@@ -45,7 +45,7 @@ class _Attendant:
     async def elicit(self, form: Form) -> Filled | None:
         try:
             result = await self._session.elicit_form(form.message, form.schema, self._request_id)
-        except (MCPError, ValidationError):
+        except MCPError, ValidationError:
             return None
         return _filled(result)
 

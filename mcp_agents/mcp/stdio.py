@@ -28,7 +28,7 @@ class _Streams:
     def __init__(self, send: Callable[[bytes], None]) -> None:
         self.send = send
 
-    def __aiter__(self) -> "_Streams":
+    def __aiter__(self) -> _Streams:
         return self
 
     async def __anext__(self) -> str:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
@@ -41,10 +41,10 @@ class Reply(msgspec.Struct, frozen=True):
     data: Json | None = None
     footer: str = ""  # This second text block has ids, and what to call next.
     is_error: bool = False
-    task: "Task | None" = None  # With this, the call is answered with the task instead.
+    task: Task | None = None  # With this, the call is answered with the task instead.
 
     @classmethod
-    def of_error(cls, error: ToolError) -> "Reply":
+    def of_error(cls, error: ToolError) -> Reply:
         footer = summarize({"code": error.code, **error.fields})
         return cls(f"mcp-agents: {error.message}", error.payload(), footer, is_error=True)
 
@@ -86,12 +86,12 @@ class Call:
     elicit: Callable[[Form], Awaitable[Filled]] | None = None
 
 
-A = TypeVar("A", bound=Arguments)
-Handler = Callable[[Runtime, A, Call], Awaitable[Reply]]  # It may raise `ToolError`.
+# It may raise `ToolError`.
+type Handler[A: Arguments] = Callable[[Runtime, A, Call], Awaitable[Reply]]
 
 
 @dataclass(frozen=True)
-class Tool(Generic[A]):
+class Tool[A: Arguments]:
     """One Struct serves every agent, so a tool can leave out, rename and narrow its fields."""
 
     name: str

@@ -112,7 +112,7 @@ def parse(text: str) -> Verdict:
         # Encoding it again replaces lone surrogates, which could not be stored.
         report = msgspec.json.decode(jsonl.encode(value), type=_Report, strict=False)
         findings = [each.finding() for each in report.findings]
-    except (ValueError, TypeError, OverflowError, RecursionError, msgspec.MsgspecError):
+    except ValueError, TypeError, OverflowError, RecursionError, msgspec.MsgspecError:
         return unreadable
     if _REPORT_START.search(text, end):
         return unreadable

@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from mcp_agents import layout, user_files
-from mcp_agents.workspace.files import real_path
 
 CONFIG_BYTES = 1 << 20
 _SECTION = re.compile(r'\s*\[([\w-]+)(?:"[^"]*"|[^]"])*\]')
@@ -22,7 +21,7 @@ def guarded_in(top: Path) -> Iterator[Path]:
     if os.path.isfile(listing):
         yield listing  # Otherwise one turn could take a submodule out of the next turn's guard.
         paths = (value for key, value in _settings(listing) if key == "submodule.path")
-        for inner in {real_path(top / path) for path in paths}:
+        for inner in {(top / path).resolve() for path in paths}:
             if top in inner.parents and layout.is_checkout(inner):
                 yield from guarded_in(inner)
 
@@ -35,7 +34,7 @@ def _named_by_config(top: Path) -> Iterator[Path]:
         file = unread.pop()
         for key, value in _settings(file):
             if key in ("include.path", "includeif.path"):
-                if (named := real_path(_path(file.parent, value))) not in included:
+                if (named := _path(file.parent, value).resolve()) not in included:
                     included.add(named)
                     unread.append(named)
             elif key == "core.hookspath" and not top.is_relative_to(hooks := _path(top, value)):

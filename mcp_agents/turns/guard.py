@@ -22,7 +22,6 @@ from mcp_agents.errors import ToolError
 from mcp_agents.settings import Settings
 from mcp_agents.turns import git_guard
 from mcp_agents.turns.threads import Policy
-from mcp_agents.workspace.files import real_path
 
 # People deny these to save tokens, and no build or test works without them.
 BUILD_FOLDERS = {
@@ -64,7 +63,7 @@ def terms_for(policy: Policy, root: Path, settings: Settings) -> Terms:
     if not policy.may_write:
         return terms
     guarded = _guarded_paths(terms, folders, demands)
-    spellings = {each for path in guarded for each in (path, real_path(path))}
+    spellings = {each for path in guarded for each in (path, path.resolve())}
     return replace(terms, guarded_paths=sorted(spellings))
 
 

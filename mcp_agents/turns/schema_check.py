@@ -30,7 +30,7 @@ def problem(schema: Any, answer: str | None) -> str:
         if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Referencing):
             return "has a $ref or $schema that is not within it"
         return f"is not a valid JSON Schema at {_place(error.instance_path)}"
-    except (jsonschema_rs.ReferencingError, ValueError):
+    except jsonschema_rs.ReferencingError, ValueError:
         return "has a $ref or $schema that is not within it"
     if answer is None:
         return ""
@@ -39,7 +39,7 @@ def problem(schema: Any, answer: str | None) -> str:
     except jsonschema_rs.ValidationError as error:
         keyword = error.schema_path[-1] if error.schema_path else "false"
         return f"does not match outputSchema at {_place(error.instance_path)} ({keyword})"
-    except (msgspec.DecodeError, RecursionError, ValueError):
+    except msgspec.DecodeError, RecursionError, ValueError:
         return "is not JSON"
     return ""
 

@@ -38,7 +38,7 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
         """Even a read-only thread's worktree is written, by its set-up command."""
         return self.sandbox != "read-only" or self.worktree is not None
 
-    def with_choice(self, choice: Choice) -> "Policy":
+    def with_choice(self, choice: Choice) -> Policy:
         return msgspec.structs.replace(self, **msgspec.structs.asdict(choice))
 
 

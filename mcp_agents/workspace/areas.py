@@ -95,7 +95,7 @@ def list_folder(
         except PermissionError:
             unseen.add(folder)
             continue
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             continue
         dot_git = entries & {f"{folder}.git", f"{folder}.git/"}
         # Claude's sandbox may put an empty .git where there is none.

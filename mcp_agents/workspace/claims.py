@@ -19,7 +19,7 @@ class Claim:
         self.job_id = place.name
 
     @classmethod
-    def of(cls, job_id: str) -> "Claim":
+    def of(cls, job_id: str) -> Claim:
         return cls(store.folder("open") / job_id)
 
     @property
@@ -38,7 +38,7 @@ class Claim:
     def _announcement(self) -> tuple[Path | None, str | None]:
         return store.load(self.place / "region", tuple[Path, str | None]) or (None, None)
 
-    def others_in(self, region: Path) -> list["Claim"]:
+    def others_in(self, region: Path) -> list[Claim]:
         others = []
         for other in map(Claim, store.folder("open").glob("[!.]*")):
             theirs, _ = other._announcement()
@@ -47,7 +47,7 @@ class Claim:
                 others.append(other)
         return others
 
-    def share_with(self, other: "Claim") -> None:
+    def share_with(self, other: Claim) -> None:
         for claim in (self, other):
             with suppress(FileNotFoundError):
                 (claim.place / "shared").touch()

@@ -26,7 +26,6 @@ from mcp_agents.workspace.files import (
     name_some,
     on_disk,
     open_tree,
-    real_path,
 )
 from mcp_agents.workspace.git import Repository
 from mcp_agents.workspace.leftovers import Remade
@@ -137,7 +136,7 @@ async def _build(
     await own.run("update-index", "-q", "--ignore-submodules", "--refresh")
     await trio.to_thread.run_sync(install_index, own)
 
-    inside = real_path(top / cwd.relative_to(origin.top))
+    inside = (top / cwd.relative_to(origin.top)).resolve()
     if not inside.is_relative_to(top):
         raise git.GitError("cwd is a link that leads out of the repository")
     inside.mkdir(parents=True, exist_ok=True)  # It may hold nothing that was copied.

@@ -50,11 +50,6 @@ def is_below(path: str, folders: Collection[str]) -> bool:
     return bool(folders) and any(folder in folders for folder in folders_above(path))
 
 
-def real_path(path: Path) -> Path:
-    """Before Python 3.13, `resolve` raises for a loop of links, which any turn can leave."""
-    return Path(os.path.realpath(path))
-
-
 def holds_home(folder: Path) -> bool:
     return Path.home().resolve().is_relative_to(folder)
 
@@ -162,7 +157,7 @@ class Tree:
 
 @contextmanager
 def open_tree(top: Path) -> Iterator[Tree]:
-    if real_path(top) != top:
+    if top.resolve() != top:
         raise OSError(errno.ELOOP, "the folder has been replaced by a link", str(top))
     tree = Tree(top, os.open(top, _AS_FOLDER))
     try:

@@ -10,7 +10,7 @@ import msgspec
 import trio
 
 from mcp_agents import state
-from mcp_agents.workspace.files import on_disk, real_path
+from mcp_agents.workspace.files import on_disk
 from mcp_agents.workspace.shell import Command, GitError, Shell, run_alone
 from supervisors import OutputTooLarge
 
@@ -160,7 +160,7 @@ async def discover(cwd: Path, run: Run = run_alone) -> Repository | None:
 
 async def discover_at(top: Path, run: Run) -> Repository | None:
     """The repository whose top is this very folder, such as a submodule."""
-    if real_path(top) != top or not os.path.exists(top / ".git"):
+    if top.resolve() != top or not os.path.exists(top / ".git"):
         return None
     found = await discover(top, run)
     return found if found and found.top == top else None
@@ -168,7 +168,7 @@ async def discover_at(top: Path, run: Run) -> Repository | None:
 
 async def reopen(top: Path, git_dir: Path, common_dir: Path, branch: str, run: Run) -> Repository:
     """A worktree at the tip of `branch`. No pointer in it or in its git directory is followed."""
-    if (real_path(top), real_path(git_dir)) != (top, git_dir):
+    if (top.resolve(), git_dir.resolve()) != (top, git_dir):
         raise GitError("the worktree has been replaced by a link")
     output = await run(_describing(common_dir, {"GIT_DIR": "."}, "--revs-only", branch))
     answers, *settings = output.split("\0")[:-1]

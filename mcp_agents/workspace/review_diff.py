@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from mcp_agents import layout
 from mcp_agents.workspace import git
-from mcp_agents.workspace.files import PathFilter, holds_home, real_path
+from mcp_agents.workspace.files import PathFilter, holds_home
 from mcp_agents.workspace.git import Repository
 from mcp_agents.workspace.shell import Shell, open_shell
 from mcp_agents.workspace.stand_in import new_stand_in
@@ -170,8 +170,8 @@ async def count_lines(
 
 def _readable(top: Path, paths: Iterable[str], may_read: MayRead) -> Iterator[str]:
     for path in paths:
-        with suppress(OSError, RuntimeError, ValueError):  # A model may name anything.
-            if real_path(top / path).is_relative_to(top) and may_read(top / path):
+        with suppress(OSError, ValueError):  # A model may name anything.
+            if (top / path).resolve().is_relative_to(top) and may_read(top / path):
                 yield path
 
 

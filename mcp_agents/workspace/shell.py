@@ -7,7 +7,7 @@ import shlex
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import trio
 
@@ -24,8 +24,6 @@ OUTPUT_LIMIT = 256 << 20
 SIDE_BY_SIDE = 8
 KILLED = "the shell that runs git was killed"
 _INHERITED = re.compile(r"(?!GIT_).*|GIT_((CONFIG|AUTHOR|COMMITTER|LFS)_.*|EXEC_PATH|CEILING_.*)")
-
-T = TypeVar("T")
 
 
 class GitError(Exception):
@@ -101,7 +99,7 @@ class Shell:
     async def run_together(self, *commands: Command) -> list[Path]:
         """Run them side by side, and return the files that hold their output."""
         outputs = [self.new_file() for _ in commands]
-        await self._send("".join(map(self._start, commands, outputs)))
+        await self._send("".join(map(self._start, commands, outputs, strict=True)))
         statuses = [await self._status_of(output.name) for output in outputs]
         for command, output, status in zip(commands, outputs, statuses, strict=True):
             if status > command.highest_status:
@@ -125,7 +123,7 @@ class Shell:
         async with self._sending:
             try:
                 await self._tree.stdin.send_all(os.fsencode(script))
-            except (trio.BrokenResourceError, trio.ClosedResourceError):
+            except trio.BrokenResourceError, trio.ClosedResourceError:
                 raise GitError(KILLED) from None
             except trio.Cancelled:
                 self._tree.stdin.close()  # What followed half a command would be misread.
@@ -154,7 +152,7 @@ class Shell:
         return False
 
 
-async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None:
+async def for_each[T](items: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None:
     """A few at a time. The first failure stops the rest, and is raised bare."""
     pending = iter(items)
 

@@ -29,7 +29,7 @@ class Status(msgspec.Struct):
     unreadable: set[str] = set()  # Git was not allowed to look into these.
 
     @classmethod
-    def parse(cls, output: str, prefix: str = "") -> "Status":
+    def parse(cls, output: str, prefix: str = "") -> Status:
         status = cls()
         for line in output.split("\0")[:-1]:
             if line[0] == "!":

@@ -19,7 +19,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
 import msgspec
 import trio
@@ -29,8 +29,6 @@ from mcp_agents import state
 DAY = 86400
 KEPT_SECONDS, KEPT_BYTES = 30 * DAY, 2 << 30
 _BLOB_NAME = re.compile(rb'"([0-9a-f]{64})"')
-
-T = TypeVar("T")
 
 
 def folder(name: str) -> Path:
@@ -49,10 +47,10 @@ def _as_path(kind: type, value: Any) -> Path:
     return Path(value)
 
 
-def load(path: Path, kind: type[T]) -> T | None:
+def load[T](path: Path, kind: type[T]) -> T | None:
     try:
         return msgspec.convert(json.loads(path.read_bytes()), kind, dec_hook=_as_path)
-    except (FileNotFoundError, NotADirectoryError, ValueError, msgspec.ValidationError):
+    except FileNotFoundError, NotADirectoryError, ValueError, msgspec.ValidationError:
         return None
 
 
@@ -154,7 +152,7 @@ def _is_sweep_due() -> bool:
     try:
         total = sum(map(int, folder("usage").read_text().split()))
         return total > KEPT_BYTES or time.time() - folder("swept").stat().st_mtime > DAY
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return True
 
 

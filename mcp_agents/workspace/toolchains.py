@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 import trio
 
-from mcp_agents.workspace.files import as_text, folders_above, is_below, name_some, real_path
+from mcp_agents.workspace.files import as_text, folders_above, is_below, name_some
 from mcp_agents.workspace.leftovers import Remade
 from mcp_agents.workspace.shell import Command, Shell
 from mcp_agents.workspace.worktrees import Worktree
@@ -41,7 +41,7 @@ async def copy_into(worktree: Worktree, untracked: Collection[str], shell: Shell
     for folder in copies:
         # A link would not do: Node resolves a package's imports from where it really lies.
         target = top / folder
-        if target.parent.is_dir() and real_path(target) == target:
+        if target.parent.is_dir() and target.resolve() == target:
             target.mkdir(exist_ok=True)
             await shell.run(Command([*_COPY, f"{origin / folder}/.", str(target)], top))
             await trio.to_thread.run_sync(_repoint_links, origin, top, folder)
@@ -62,10 +62,10 @@ def _linked_packages(node_modules: Path) -> Iterator[Path]:
 def _repoint_links(origin: Path, top: Path, folder: str) -> None:
     """A link that is absolute, or that leaves the checkout, would lead astray in the copy."""
     for link in _linked_packages(top / folder):
-        meant = real_path(origin / link.relative_to(top))
+        meant = (origin / link.relative_to(top)).resolve()
         if meant.is_relative_to(origin):
             meant = top / meant.relative_to(origin)
-        if real_path(link) != meant and real_path(link.parent) == link.parent:
+        if link.resolve() != meant and link.parent.resolve() == link.parent:
             link.unlink()
             link.symlink_to(meant)
 
@@ -83,7 +83,7 @@ def _overlay_venvs(worktree: Worktree, venvs: list[str]) -> None:
     script = _sitecustomize(worktree)
     for folder in venvs:
         target = Path(worktree.path, folder)
-        if not os.path.lexists(target) and real_path(target) == target:
+        if not os.path.lexists(target) and target.resolve() == target:
             _overlay_venv(Path(worktree.origin, folder), target, script)
 
 
@@ -102,7 +102,7 @@ def _overlay_venv(venv: Path, overlay: Path, script: Path) -> None:
     for program in venv.glob("bin/*"):
         copy = overlay / "bin" / program.name
         if program.is_symlink() or not program.is_file():
-            copy.symlink_to(real_path(program))
+            copy.symlink_to(program.resolve())
         elif program.stat().st_size > LARGEST_SCRIPT and not program.name.startswith("python"):
             copy.symlink_to(program)
         else:  # Python finds its environment from where it lies, and a script names its Python.
@@ -127,7 +127,7 @@ def _environment(worktree: Worktree) -> tuple[dict[str, str], list[str]]:
     def counterpart(entry: str) -> str:
         if not os.path.isabs(entry):
             return entry
-        real = real_path(Path(entry))
+        real = Path(entry).resolve()
         if real.is_relative_to(origin) and not real.is_relative_to(top):
             moved = top / real.relative_to(origin)
             return str(moved) if moved.exists() else entry
@@ -160,7 +160,7 @@ def _python_problems(origin: Path) -> Iterator[str]:
     for note in Path(prefix).glob("lib/*/site-packages/*.dist-info/direct_url.json"):
         with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
             install = json.loads(note.read_bytes())
-            source = real_path(Path(unquote(urlsplit(install["url"]).path)))
+            source = Path(unquote(urlsplit(install["url"]).path)).resolve()
             if "dir_info" not in install or not source.is_relative_to(origin):
                 continue
             name = note.parent.name.partition("-")[0]
@@ -179,7 +179,7 @@ def _python_problems(origin: Path) -> Iterator[str]:
 def _node_problems(top: Path) -> Iterator[str]:
     unbuilt = []
     for link in _linked_packages(top / "node_modules"):
-        package = real_path(link)
+        package = link.resolve()
         if package.is_relative_to(top) and "node_modules" not in package.relative_to(top).parts:
             with suppress(OSError, ValueError, KeyError, TypeError):
                 main = json.loads((package / "package.json").read_bytes())["main"]

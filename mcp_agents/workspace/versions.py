@@ -28,7 +28,7 @@ class Stamp(NamedTuple):
     ctime: int
 
     @classmethod
-    def of(cls, found: os.stat_result) -> "Stamp":
+    def of(cls, found: os.stat_result) -> Stamp:
         return cls(found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
 
     @property
@@ -141,7 +141,7 @@ class Change(msgspec.Struct, omit_defaults=True):
     def is_kept(self) -> bool:
         return all(version.blob for version in (self.before, self.after) if version)
 
-    def reversed(self) -> "Change":
+    def reversed(self) -> Change:
         return msgspec.structs.replace(self, before=self.after, after=self.before, lines=None)
 
 
@@ -165,7 +165,7 @@ class Record(msgspec.Struct, kw_only=True):
         return (store.folder("records") / job_id).exists()
 
     @classmethod
-    def load(cls, job_id: str) -> "Record | None":
+    def load(cls, job_id: str) -> Record | None:
         return store.load(store.folder("records") / job_id, cls)
 
 

@@ -73,11 +73,11 @@ class Ledger(msgspec.Struct):
     named: set[str] = set()  # The caller has been told that a discard would delete these.
 
     @classmethod
-    def of(cls, worktree: Worktree) -> "Ledger":
+    def of(cls, worktree: Worktree) -> Ledger:
         return cls.named_after(worktree.name) or cls(worktree)
 
     @classmethod
-    def named_after(cls, name: str) -> "Ledger | None":
+    def named_after(cls, name: str) -> Ledger | None:
         return store.load(store.folder("worktrees") / name / "ledger.json", cls)
 
     @property

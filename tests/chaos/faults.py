@@ -145,7 +145,7 @@ async def connect_silent_peers(storm):
         for _ in range(20):
             storm.silent_peers.append(peer := await storm.client.daemon.connect())
             await peer.stream.send_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
-    except (OSError, trio.BrokenResourceError):
+    except OSError, trio.BrokenResourceError:
         if not storm.cut_off:  # The storm's other fault may have ended the daemon.
             raise
 

@@ -267,7 +267,7 @@ def index_state(store):
     try:
         with closing(sqlite3.connect(f"file:{store}/home/state_5.sqlite?mode=ro", uri=True)) as db:
             return db.execute("SELECT status FROM backfill_state").fetchone()[0]
-    except (sqlite3.Error, TypeError):
+    except sqlite3.Error, TypeError:
         return None
 
 

@@ -84,7 +84,7 @@ async def failures(world, suite, scenarios, provider, **options):
         (listener,) = await nursery.start(serve)
         url = f"http://127.0.0.1:{listener.socket.getsockname()[1]}/mcp"
         for scenario in scenarios.split():
-            done = await world.run(*suite, "server", "--url", url, "--scenario", scenario)
+            done = await world.run(suite, "server", "--url", url, "--scenario", scenario)
             summary = done.stdout.rpartition("Passed: ")[2].partition("\n")[0]
             print(f"{provider} {scenario}: {summary}")
             if done.returncode:
@@ -104,5 +104,5 @@ async def main(world, suite):
 
 
 if __name__ == "__main__":
-    with open_world() as world:  # The arguments are a Node.js and the suite's program.
-        sys.exit(trio.run(main, world, [REPOSITORY / path for path in sys.argv[1:]]))
+    with open_world() as world:  # The argument is the suite's program.
+        sys.exit(trio.run(main, world, REPOSITORY / sys.argv[1]))

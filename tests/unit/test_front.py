@@ -164,7 +164,6 @@ def test_an_opening_imports_almost_nothing(opening, tmp_path):
     assert len(replies) == sum("id" in frame for frame in opening)
     assert {name.partition(".")[0] for name in modules.split()} <= {
         "mcp_agents",
-        "__future__",
         "gc",
         "select",
         "_json",

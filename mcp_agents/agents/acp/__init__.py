@@ -7,6 +7,7 @@ from pathlib import Path
 from mcp_agents.agents.acp import user
 from mcp_agents.agents.api import Agent, Capabilities, Context, Driver
 from mcp_agents.agents.terms import Restrictions
+lazy from mcp_agents.agents.acp.agent import AcpAgent
 
 CAPABILITIES = Capabilities(
     sandboxes=("read-only",),
@@ -21,8 +22,6 @@ def _driver(
     name: str, label: str, program: str, restrictions: Callable[[Sequence[Path]], Restrictions]
 ) -> Driver:
     def open_agent(context: Context) -> AbstractAsyncContextManager[Agent]:
-        from mcp_agents.agents.acp.agent import AcpAgent
-
         return nullcontext(AcpAgent(context, driver))
 
     driver = Driver(

@@ -1,18 +1,11 @@
 """Codex, through its App Server."""
 
-from contextlib import AbstractAsyncContextManager
-
-from mcp_agents.agents.api import Agent, Capabilities, Context, Driver
+from mcp_agents.agents.api import Capabilities, Driver
 from mcp_agents.agents.codex import user
 from mcp_agents.settings import SANDBOXES
+lazy from mcp_agents.agents.codex.agent import open_agent
 
 MAX_PROMPT = 1 << 20  # This is Codex's own limit.
-
-
-def _open(context: Context) -> AbstractAsyncContextManager[Agent]:
-    from mcp_agents.agents.codex.agent import open_agent
-
-    return open_agent(context)
 
 
 DRIVER = Driver(
@@ -35,7 +28,7 @@ DRIVER = Driver(
         terminal=True,
         max_prompt=MAX_PROMPT,
     ),
-    open=_open,
+    open=lambda context: open_agent(context),  # The lambda keeps the import lazy.
     restrictions=user.restrictions,
     defaults_to_full_access=user.defaults_to_full_access,
     status_interval=30,

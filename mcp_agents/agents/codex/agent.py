@@ -47,7 +47,7 @@ from supervisors import open_supervisor
 
 
 @asynccontextmanager
-async def open_agent(context: Context) -> AsyncIterator["CodexAgent"]:
+async def open_agent(context: Context) -> AsyncIterator[CodexAgent]:
     await trio.to_thread.run_sync(presence.sweep, scratch_root())
     threads: list[CodexThread] = []
     sidecars = Sidecars(context, lambda: [thread.describe() for thread in threads])

@@ -5,7 +5,6 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -156,7 +155,7 @@ def read_layer(file: Path) -> Json:
     """Do not change the result, as it is cached. No error quotes the file, which may hold keys."""
     try:
         return _parse(file.read_bytes(), file.parent)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return {}
     except OSError as error:
         problem = f"cannot be read ({error.strerror})"
@@ -171,20 +170,8 @@ def read_layer(file: Path) -> Json:
 
 @functools.lru_cache(maxsize=32)
 def _parse(content: bytes, folder: Path) -> Json:
-    layer = _load_toml(content.decode("utf-8-sig"))
+    layer = tomllib.loads(content.decode("utf-8-sig"))
     if roots := msgspec.convert(layer, Config).sandbox_workspace_write.writable_roots:
         absolute = [os.path.normpath(folder / os.path.expanduser(root)) for root in roots]
         layer["sandbox_workspace_write"]["writable_roots"] = absolute
     return layer
-
-
-def _load_toml(text: str) -> Json:
-    """Codex reads TOML 1.1. So does tomlkit, but it is too slow to read every user's file."""
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        import tomlkit
-
-        with suppress(tomlkit.exceptions.TOMLKitError):
-            return tomlkit.parse(text).unwrap()
-        raise error

@@ -37,7 +37,7 @@ class _Output(Struct):
 
 class _Payload(Struct):
     review_output: _Output | None = None  # Codex 0.149 has it here, and later ones in `item`.
-    item: "_Payload | None" = None
+    item: _Payload | None = None
 
 
 class _Line(Struct):

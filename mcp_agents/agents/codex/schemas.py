@@ -121,7 +121,7 @@ def restore(schema: Json, answer: str) -> str:
     try:
         value = msgspec.json.decode(answer)
         restored = _without_fillers(value, schema, schema)
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         return answer
     return answer if restored == value else msgspec.json.encode(restored).decode()
 

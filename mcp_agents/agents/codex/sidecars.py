@@ -57,7 +57,7 @@ def _is_alive(sidecar: Path) -> bool:
         os.kill(owner["pid"], 0)
     except ProcessLookupError:
         return False
-    except (OSError, msgspec.DecodeError, LookupError, TypeError):
+    except OSError, msgspec.DecodeError, LookupError, TypeError:
         with suppress(OSError):
             return time.time() - sidecar.stat().st_mtime < 2 * HEARTBEAT_SECONDS
     return True

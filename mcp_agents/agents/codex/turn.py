@@ -32,7 +32,7 @@ class Item(msgspec.Struct):
     review: str = ""
     command: str = ""
     status: Any = None
-    changes: list["Change"] = []
+    changes: list[Change] = []
     server: str = ""
     tool: Any = None
     error: Any = None

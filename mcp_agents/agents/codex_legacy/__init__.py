@@ -1,17 +1,9 @@
 """Codex, through the `codex mcp-server` that it had until 0.153. Nothing else imports this."""
 
-from contextlib import AbstractAsyncContextManager
-
-from mcp_agents.agents.api import Agent, Capabilities, Context, Driver
+from mcp_agents.agents.api import Capabilities, Driver
 from mcp_agents.agents.codex import MAX_PROMPT, user
 from mcp_agents.settings import SANDBOXES
-
-
-def _open(context: Context) -> AbstractAsyncContextManager[Agent]:
-    from mcp_agents.agents.codex_legacy.agent import open_agent
-
-    return open_agent(context)
-
+lazy from mcp_agents.agents.codex_legacy.agent import open_agent
 
 # It has no `restrictions` of its own, since the codex provider's bind every agent.
 DRIVER = Driver(
@@ -26,7 +18,7 @@ DRIVER = Driver(
         goals=True,
         max_prompt=MAX_PROMPT,
     ),
-    open=_open,
+    open=lambda context: open_agent(context),  # The lambda keeps the import lazy.
     defaults_to_full_access=user.defaults_to_full_access,
     status_interval=30,
 )

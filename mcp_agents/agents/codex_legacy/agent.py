@@ -21,7 +21,7 @@ MAX_IDLE_THREADS = 16  # Each of them keeps a process.
 
 
 @asynccontextmanager
-async def open_agent(context: Context) -> AsyncIterator["LegacyAgent"]:
+async def open_agent(context: Context) -> AsyncIterator[LegacyAgent]:
     for parent in (context.state_dir / "homes", scratch_root()):
         await trio.to_thread.run_sync(presence.sweep, parent)
     async with open_supervisor("codex servers") as supervisor:

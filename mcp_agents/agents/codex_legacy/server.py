@@ -146,7 +146,7 @@ class Server:
         try:
             with trio.fail_after(self._context.settings.init_timeout):
                 await self.peer.request("initialize", hello)[1].result()
-        except (jsonrpc.Closed, jsonrpc.Refused, trio.TooSlowError):
+        except jsonrpc.Closed, jsonrpc.Refused, trio.TooSlowError:
             if self._start_error:
                 raise launch.cannot_start(self._start_error) from None
             said = launch.last_error(self._stderr) or "it gave no reason"
