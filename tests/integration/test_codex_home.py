@@ -16,7 +16,7 @@ from tests.support.codex import (
     trust,
     use_openai,
 )
-from tests.support.world import until
+from tests.support.world import CODEX, until
 
 
 async def test_a_custom_provider_gets_the_prompt_its_key_and_the_users_model(world, each_codex):
@@ -52,7 +52,7 @@ async def test_an_api_key_is_used_without_being_written(world, each_codex):
     request = world.openai.requests[0]
     assert request.headers["authorization"] == "Bearer dummy-key"
     assert request.body["service_tier"] == "priority"
-    codex_default = "gpt-6.3-astra" if "177" in each_codex else "gpt-5.6-sol"
+    codex_default = "gpt-6.3-astra" if each_codex == CODEX else "gpt-5.6-sol"
     assert (request.model, request.effort) == (codex_default, "xhigh")
     assert list(world.home.rglob("auth.json")) == []
 
