@@ -235,19 +235,24 @@ async def test_a_declined_key_is_not_billed_and_a_new_login_is_used_at_once(worl
 
 
 @pytest.mark.parametrize("has_sandbox", [True, False])
-async def test_a_value_of_the_wrong_type_voids_no_denial(world, has_sandbox):
+async def test_a_value_of_the_wrong_type_voids_no_denial_or_guard(world, has_sandbox):
     secret = put(world.project / ".env", "SECRET")
-    configure(world, cleanupPeriodDays="90", permissions={"deny": ["Read(./.env)"]})
+    guard = 'read -r call; case "$call" in *README*) echo Guarded >&2; exit 2; esac'
+    hooks = {"PreToolUse": [{"matcher": "Read", "hooks": [{"type": "command", "command": guard}]}]}
+    configure(world, cleanupPeriodDays="90", permissions={"deny": ["Read(./.env)"]}, hooks=hooks)
     if not has_sandbox:
         remove_sandbox(world)
     async with bridge(world) as client:
-        steps = call("Read", file_path=secret), bash("grep -r SEC ."), DONE
-        result = await read(client, world.project, *steps)
+        reads = [call("Read", file_path=file) for file in (secret, world.project / "README.md")]
+        result = await read(client, world.project, *reads, bash("grep -r SEC ."), DONE)
         assert any("cleanupPeriodDays" in warning for warning in result["warnings"])
         assert "SECRET" not in world.anthropic.requests[-1].everything
-        file = configure(world, availableModels="sonnet")
-        error = await review(client, world.project, DONE)
-        assert error["code"] == "claude_config_invalid" and str(file) in error["message"]
+        assert "A project." not in world.anthropic.requests[-1].everything
+        assert "Guarded" in world.anthropic.requests[-1].everything
+        for limit in ("availableModels", "enforceAvailableModels"):
+            file = configure(world, **{limit: "sonnet"})
+            error = await review(client, world.project, DONE)
+            assert error["code"] == "claude_config_invalid" and str(file) in error["message"]
 
 
 async def test_only_named_mcp_servers_run_and_a_denied_tool_is_told(world):

@@ -1,6 +1,6 @@
 """What Claude Code says that it really runs with, checked before a prompt is sent.
 
-An administrator's settings outrank ours, and one value of a wrong type voids our whole file.
+An administrator's settings outrank ours, and one value of a wrong type voids our file.
 """
 
 import re
@@ -19,7 +19,9 @@ from mcp_agents.errors import ToolError
 from mcp_agents.jsonl import Json
 
 FOR_EVER_DAYS = 36500
-_FORBIDS = re.compile(r"permissions|sandbox|hooks|env|(available|force|disable|denied|allow|max).*")
+_FORBIDS = re.compile(
+    r"permissions|sandbox|hooks|env|(available|enforce|force|disable|denied|allow|max).*"
+)
 _INVALID_AT_START = re.compile(r"none of them apply \(([^:]+): (.*)\)\. Fix them", re.DOTALL)
 _VERSIONED_MODEL = re.compile(r"claude-([a-z]+)-(\d+)(?:-(\d)\b)?")
 
@@ -58,6 +60,11 @@ class Report(Struct):
         platforms = lookup(self.effective, "sandbox.enabledPlatforms")
         this_one = "macos" if sys.platform == "darwin" else "linux"
         return not isinstance(platforms, list) or this_one in platforms
+
+    @property
+    def has_our_file(self) -> bool:
+        """Ours always has `env`. Of a voided file, Claude Code keeps at most what it denies."""
+        return any("env" in layer for layer in self.layers("flagSettings"))
 
     def layers(self, *names: str) -> list[Json]:
         return [layer.settings for layer in self.sources if layer.source in names]
@@ -105,7 +112,7 @@ def check(report: Report, plan: Plan, terms: Terms) -> None:
             message = f"Claude Code would load {file} on top of the turn's terms; move it away"
             raise ToolError("claude_config_invalid", message)
         raise _unsupported("loads settings that the bridge has left out")
-    if not report.layers("flagSettings"):
+    if not report.has_our_file:
         raise _unsupported("ignores the bridge's settings")
     if plan.shell is None:
         return

@@ -81,7 +81,7 @@ class Session:
 
 
 class _InvalidSetting(Exception):
-    """One value has voided our whole file of settings. Claude Code may start without it."""
+    """One value has voided our file of settings. Claude Code may start without it."""
 
     def __init__(self, fault: Fault) -> None:
         self.fault = fault
@@ -122,7 +122,7 @@ async def _check(session: Session, launch: Launch) -> None:
     await session.read_settings()
     for fault in session.report.errors:
         is_ours = Path(fault.file).parent.name == launch.draft.name
-        if is_ours and not session.report.layers("flagSettings"):
+        if is_ours and not session.report.has_our_file:
             raise _InvalidSetting(fault)
         place = "Claude's settings" if is_ours else fault.file
         launch.plan.warnings.append(f"{place}: {fault.path} is invalid ({fault.message})")
