@@ -4,25 +4,15 @@ import argparse
 import os
 import sys
 import time
-import traceback
 from concurrent.futures import ProcessPoolExecutor
 from fnmatch import fnmatchcase
 from itertools import repeat
 
-import trio
-
 from tests.parity import claude_cases, codex_cases, lived_in
-from tests.parity.compare import Verdict, compare
+from tests.parity.compare import verdict_on
 from tests.support.world import BRIDGE
 
 CASES = [*codex_cases.CASES, *claude_cases.CASES, *lived_in.CASES]
-
-
-def run(case, bridge):
-    try:
-        return trio.run(compare, case, bridge)
-    except Exception:
-        return Verdict(faults=[traceback.format_exc(limit=-3)])
 
 
 def main():
@@ -37,7 +27,8 @@ def main():
 
     started, failed = time.monotonic(), 0
     with ProcessPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
-        for case, verdict in zip(cases, pool.map(run, cases, repeat(options.bridge)), strict=True):
+        verdicts = pool.map(verdict_on, cases, repeat(options.bridge))
+        for case, verdict in zip(cases, verdicts, strict=True):
             failed += bool(verdict.faults)
             word = "FAIL" if verdict.faults else "ok"
             rows = f"; differs by: {', '.join(sorted(verdict.rows))}" if verdict.rows else ""

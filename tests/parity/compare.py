@@ -1,6 +1,7 @@
 """Runs a case's turn three times: plain without its settings, plain with them, and bridged."""
 
 import json
+import traceback
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
@@ -145,3 +146,11 @@ async def _run_bridged(user, bridge):
             result = await client.attempt(case.provider.removesuffix("-legacy"), **arguments)
     user.world.survivors()
     return observe(user, answered=not result.is_error), f"{result.data}\n{client.stderr}"
+
+
+def verdict_on(case, bridge):
+    """For a worker process, which cannot import it from `__main__`."""
+    try:
+        return trio.run(compare, case, bridge)
+    except Exception:
+        return Verdict(faults=[traceback.format_exc(limit=-3)])
