@@ -1,32 +1,44 @@
-"""Keeps the SDK's client, with its HTTP and OAuth stacks, out of a server: 12 MiB and 0.1 s.
+"""Keeps the parts of the SDK that a server has no use for from being loaded.
 
-The SDK's two outer packages import everything in their `__init__`. Here each runs only if one of
-its own names is asked for, so an SDK that does need them is slower to load, but still right.
+The SDK's own imports of them are made lazy, so an SDK that does need one is slower, but right.
 """
 
-import importlib.util
 import sys
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+lazy from collections.abc import Sequence
+lazy from types import ModuleType
+
+NEVER_USED = ("mcp.client", "mcp.server.auth", "mcp.server.mcpserver")
+WEB_STACK = ("sse_starlette", "starlette")
 
 
-def _defer(name: str) -> None:
-    spec = importlib.util.find_spec(name)
-    assert spec and spec.loader
-    package, run = importlib.util.module_from_spec(spec), spec.loader.exec_module
+class _Packages(tuple[str, ...]):
+    """As a module's `__lazy_modules__`, it makes each import from these packages lazy."""
 
-    def load(attribute: str) -> object:
-        if attribute.startswith("__"):
-            raise AttributeError(attribute)
-        if importlib.util.find_spec(f"{name}.{attribute}"):
-            return importlib.import_module(f"{name}.{attribute}")
-        del vars(package)["__getattr__"]
-        run(package)
-        return getattr(package, attribute)
-
-    vars(package)["__getattr__"] = load
-    sys.modules[name] = package
+    def __contains__(self, module: object) -> bool:
+        return str(module).startswith(self)
 
 
-def defer_sdk_packages() -> None:
-    for name in ("mcp", "mcp.server"):
-        _defer(name)
-    vars(sys.modules["mcp"])["server"] = sys.modules["mcp.server"]
+class _Loader(SourceFileLoader):
+    deferred: _Packages
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__lazy_modules__"] = self.deferred
+        super().exec_module(module)
+
+
+class _Finder:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name.partition(".")[0] == "mcp" else None
+        if spec and spec.origin:
+            spec.loader = _Loader(name, spec.origin)
+        return spec
+
+
+def defer_unused_parts(transport: str) -> None:
+    _Loader.deferred = _Packages(NEVER_USED if transport == "http" else NEVER_USED + WEB_STACK)
+    sys.meta_path.insert(0, _Finder())
+    # sse_starlette loads uvicorn only to patch it, and does without. We serve with hypercorn.
+    sys.modules["uvicorn"] = None  # type: ignore[assignment]

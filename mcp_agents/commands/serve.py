@@ -57,7 +57,7 @@ def main(settings: Settings) -> int:
     gc.disable()  # Importing makes much that is kept and little to collect.
     from mcp_agents.commands import lazy_sdk, lifetime
 
-    lazy_sdk.defer_sdk_packages()
+    lazy_sdk.defer_unused_parts(settings.transport)
     lifetime.run(settings, lambda: _serve(settings, front))
 
 

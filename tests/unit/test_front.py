@@ -170,10 +170,17 @@ def test_an_opening_imports_almost_nothing(opening, tmp_path):
     }
 
 
-def test_a_server_loads_no_sdk_client_until_it_is_asked_for():
-    program = (
-        "import sys; from mcp_agents.commands import lazy_sdk; lazy_sdk.defer_sdk_packages();"
-        "import mcp_agents.mcp.stdio, mcp_agents.mcp.http;"
-        "print('mcp.client' in sys.modules); from mcp import Client; print(Client.__name__)"
-    )
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\nClient\n"
+@pytest.mark.parametrize(("transport", "loaded"), [("stdio", ""), ("http", "sse_starlette")])
+def test_a_server_loads_no_unused_part_of_the_sdk_until_it_is_asked_for(transport, loaded):
+    program = f"""
+import sys
+from mcp_agents.commands import lazy_sdk
+lazy_sdk.defer_unused_parts({transport!r})
+import mcp_agents.mcp.{transport}
+heavy = "mcp.client", "mcp.server.mcpserver", "sse_starlette", "uvicorn.main"
+print(*(name for name in heavy if name in sys.modules))
+from mcp import Client
+print(Client.__name__)
+"""
+    output = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert output.splitlines() == [loaded, "Client"]

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import msgspec
-import tenacity
 import trio
+lazy import tenacity
 
 from mcp_agents import jsonl, jsonrpc
 from mcp_agents.agents.api import KnownThreads
