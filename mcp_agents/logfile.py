@@ -74,8 +74,6 @@ def _prune() -> None:
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        is_error = record.levelno >= logging.ERROR
-        mcp_agents.relay(self.format(record) if is_error else record.getMessage())
         entry = f"{record.levelname} from {record.name} ({record.filename}:{record.lineno})"
         if record.name.startswith(OUR_LOGGERS) and isinstance(record.args, tuple):
             values = tuple(_kind(v) if isinstance(v, BaseException) else v for v in record.args)
@@ -83,6 +81,11 @@ class _Handler(logging.Handler):
         if record.exc_info and (error := record.exc_info[1]):
             entry += "\n" + _trace(error, set()).rstrip()
         mcp_agents.keep(entry)
+        try:
+            shown = self.format(record) if record.levelno >= logging.ERROR else record.getMessage()
+        except Exception:  # Python cannot describe a failed import from a package that has gone.
+            shown = entry
+        mcp_agents.relay(shown)
 
 
 def _kind(error: BaseException) -> str:

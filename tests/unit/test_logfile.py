@@ -59,6 +59,29 @@ lifetime.run(Settings(), main)
         assert words in text
 
 
+async def test_an_import_from_a_package_that_has_gone_crashes_only_its_task(world):
+    (world.project / "moved").mkdir()
+    (world.project / "moved/__init__.py").touch()
+    program = """
+import moved
+shutil.rmtree(moved.__path__[0])
+
+async def work():
+    import moved.part
+
+async def main():
+    async with open_supervisor("jobs") as jobs:
+        await jobs.spawn("job 7", work).wait()
+
+lifetime.run(Settings(), main)
+"""
+    done = await run(world, program)
+    (path,) = world.state.glob("logs/*")
+    assert done.returncode == 0
+    assert "job 7 crashed\nModuleNotFoundError" in path.read_text()
+    assert "job 7 crashed" in done.stderr
+
+
 async def test_logs_are_bounded_in_size_number_and_age(world):
     (logs := world.state / "logs").mkdir(parents=True)
     for number in range(120):
