@@ -106,7 +106,7 @@ def _rules(
     if not network:
         sockets = (*SERVICE_SOCKETS, f"/tmp/tmux-{os.getuid()}", os.environ.get("SSH_AUTH_SOCK"))
         closed |= {Path(path) for path in sockets if path}
-    closed = {Path(os.path.realpath(path)) for path in closed if os.path.exists(path)}
+    closed = {path.resolve() for path in closed if os.path.exists(path)}
     guarded = {
         hold_in_place(path, folder, cleanup)
         for folder in folders
@@ -144,10 +144,10 @@ def hold_in_place(path: Path, folder: Path, cleanup: ExitStack) -> Path:
         elif not part.exists() or _is_placeholder(part):
             with suppress(OSError):
                 _share_placeholder(part, cleanup)
-            return Path(os.path.realpath(part))
+            return part.resolve()
         elif not part.is_dir():
-            return Path(os.path.realpath(part))
-    return Path(os.path.realpath(path))
+            return part.resolve()
+    return path.resolve()
 
 
 def _is_placeholder(path: Path) -> bool:

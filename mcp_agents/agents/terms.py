@@ -92,7 +92,7 @@ class Terms(Struct, frozen=True, kw_only=True):
 
     def may_read(self, path: Path) -> bool:
         """Ask this before reading a file on the agent's behalf."""
-        spellings = {path, Path(os.path.realpath(path))}  # `resolve` raises for a loop of links.
+        spellings = {path, path.resolve()}
         if any(each.is_relative_to(secret) for each in spellings for secret in self.hidden):
             return False
         return not any(denial.covers(each) for each in spellings for denial in self.denials)

@@ -1,7 +1,7 @@
 """The command line and the environment, turned into settings.
 
 This runs before the first answer of every launch, so it is a table and a loop: argparse would cost
-a fifth of the start-up time. Imports that few launches need are made where they are used.
+a fifth of the start-up time. Imports that few launches need are lazy.
 """
 
 import os

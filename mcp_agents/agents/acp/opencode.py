@@ -136,7 +136,7 @@ def may_run(terms: Terms, own: list[Path], call: Update) -> bool:
         return False
     # opencode drops `..` before it follows links for some paths, and afterwards for others.
     for path in {terms.cwd / named, Path(os.path.normpath(terms.cwd / named))}:
-        real = Path(os.path.realpath(path))
+        real = path.resolve()
         if call.kind == "read":
             # With a file it also loads the instructions in the folders between it and `cwd`.
             folders = [each for each in path.parents if str(each).startswith(str(terms.cwd))]
@@ -149,7 +149,7 @@ def may_run(terms: Terms, own: list[Path], call: Update) -> bool:
             if holds_secret(real if os.path.isdir(real) else real.parent, terms, own):
                 return False
         for each in touched:
-            is_inside = Path(os.path.realpath(each)).is_relative_to(terms.top)
+            is_inside = each.resolve().is_relative_to(terms.top)
             if not (is_inside and terms.may_read(each)) or _leads_through_proc(each):
                 return False
     return True

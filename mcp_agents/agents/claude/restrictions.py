@@ -97,4 +97,4 @@ def _link_targets(trees: Sequence[Path]) -> list[Path]:
     """Settings and skills can name hooks, wherever a link keeps them."""
     paths = [tree / name for tree in trees for name in (*user.PROJECT_FILES, *user.TREES)]
     paths += [entry for tree in trees for name in user.TREES for entry in tree.glob(f"{name}/*")]
-    return [Path(os.path.realpath(path)) for path in paths if os.path.islink(path)]
+    return [path.resolve() for path in paths if os.path.islink(path)]

@@ -153,7 +153,7 @@ def config_dir() -> Path:
 
 def is_config_dir(folder: Path) -> bool:
     """In HOME, what looks like a project's .claude is the user's own."""
-    return Path(os.path.realpath(folder)) == config_dir()
+    return folder.resolve() == config_dir()
 
 
 def managed_dir() -> Path:

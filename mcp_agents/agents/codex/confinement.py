@@ -177,7 +177,7 @@ def _denied(denials: set[Denial], cwd: Path) -> tuple[Rules, Json]:
         parts = [part for part in denial.pattern.split("/") if part]
         while parts and not WILDCARD.search(parts[0]):
             folder /= re.sub(r"\\(.)", r"\1", parts.pop(0))
-        folder = Path(os.path.realpath(folder))
+        folder = folder.resolve()
         if parts in ([], ["**"], ["*"]):
             paths[folder] = "deny"
             continue
@@ -267,7 +267,7 @@ def _temporary_folders() -> set[Path]:
 
 def _mount_point(path: Path) -> Path:
     """The real path, or as much of it as has to be read-only so that it cannot be made."""
-    real = Path(os.path.realpath(path))
+    real = path.resolve()
     return next((each for each in (real, *real.parents) if os.path.isdir(each.parent)), real)
 
 
